@@ -1,0 +1,106 @@
+// What a device provides. The forward pass in model.cc is written once over this interface.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "config.h"
+#include "numeric.h"
+#include "step.h"
+
+namespace clm {
+
+// Weights [rows = outputs][cols = inputs], bf16 in the back end's own layout and owned by it.
+struct Matrix {
+  void* data = nullptr;
+  int rows = 0, cols = 0;
+};
+
+// Floats in the back end's memory. Null where the model has no such weight. Norm weights are plain
+// factors: the loader has added the 1 of zero-centred norms.
+using Vector = float*;
+
+struct AttentionWeights {
+  int index = 0;  // among the attention layers
+  Vector queryNorm = nullptr, keyNorm = nullptr;  // [headSize]
+};
+
+struct DeltaNetWeights {
+  int index = 0;             // among the DeltaNet layers
+  Vector conv = nullptr;     // [kConvTaps][convChannels]; the last tap takes the current token
+  Vector decayRate = nullptr;  // [valueHeads], -exp(A_log)
+  Vector decayBias = nullptr;  // [valueHeads], dt_bias
+  Vector norm = nullptr;     // [valueSize]
+};
+
+// The activations of a step, one row a token. The back end owns them and picks their precision.
+enum class Activation {
+  kResidual,   // [hiddenSize]
+  kProjected,  // [attentionWidth or deltaNetWidth]
+  kMixed,      // [the width of the output projection that comes next]
+};
+
+// Waits for a step and gives one Draw for each of its samples. Called on a thread of its own, in order.
+using PendingStep = std::function<std::vector<Draw>()>;
+
+// At most this many steps have been started and not yet waited for.
+constexpr int kMaxStepsInFlight = 2;
+
+// One thread at a time calls these methods, not always the same one. Failures throw Error.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Starts as zeros.
+  virtual Matrix createMatrix(int rows, int cols) = 0;
+  // `source` is host memory, row-major, and may be reused on return.
+  virtual void writeRows(const Matrix& matrix, int firstRow, int rows, const bf16* source) = 0;
+  virtual void randomize(const Matrix& matrix, uint64_t seed, float bound) = 0;
+  virtual Vector createVector(int size) = 0;
+  virtual void writeVector(Vector vector, const std::vector<float>& source) = 0;
+
+  // Starts a checked step: runs its moves and, if it has rows, the operations that `forward` issues.
+  // `forward` issues the same ones every time, so a back end may record them and replay the record.
+  virtual PendingStep start(const Step& step, const std::function<void()>& forward) = 0;
+
+  // residual = table[token]
+  virtual void embed(const Matrix& table) = 0;
+  // projected = weights · rmsNorm(residual) + bias
+  virtual void project(Vector norm, const Matrix& weights, Vector bias) = 0;
+  // mixed = causal attention over projected, after its norms, rotation and cache write; then the gate
+  virtual void attention(const AttentionWeights& weights) = 0;
+  // mixed = gated norm of the delta rule over the convolution of projected; writes the step's saves
+  virtual void deltaNet(const DeltaNetWeights& weights) = 0;
+  // mixed = silu(gate) * up, where (gate, up) = weights · rmsNorm(residual); see kGateBlock
+  virtual void gatedMlp(Vector norm, const Matrix& weights) = 0;
+  // residual += weights · mixed
+  virtual void addOutput(const Matrix& weights) = 0;
+  // Draws the step's samples, if any, from head · rmsNorm(residual).
+  virtual void sample(Vector norm, const Matrix& head) = 0;
+
+  // An activation as the last operation left it, [rows][width], for comparing back ends. Call it from
+  // inside `forward`, or after the step has been waited for.
+  virtual std::vector<float> read(Activation activation, int width) = 0;
+};
+
+struct BackendOptions {
+  int device = 0;   // CUDA
+  int threads = 1;  // CPU
+};
+
+struct DeviceInfo {
+  std::string name;
+  size_t freeBytes = 0, totalBytes = 0;  // zero where the device is the host
+};
+
+// Each addon links exactly one definition of these three.
+DeviceInfo describeDevice(int device);
+// Bytes that the back end takes beyond weights, pages and states.
+size_t workspaceBytes(const Config& config, const Capacity& capacity);
+std::unique_ptr<Backend> createBackend(const Config& config, const Capacity& capacity,
+                                       const BackendOptions& options);
+
+}  // namespace clm

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace clm {
+
+constexpr int kPageTokens = 64;
+constexpr int kConvTaps = 4;
+constexpr int kMaxTopLogprobs = 20;
+// The merged MLP matrix alternates this many gate rows with as many up rows.
+constexpr int kGateBlock = 16;
+
+enum class LayerKind { kAttention, kDeltaNet };
+
+// The model's geometry. Every width is a multiple of 16.
+struct Config {
+  std::vector<LayerKind> layers;
+  int hiddenSize = 0, mlpSize = 0, vocabSize = 0, maxPositions = 0;
+  bool tiedEmbeddings = false, zeroCenteredNorms = false;
+  float normEpsilon = 0;
+
+  int queryHeads = 0, kvHeads = 0, headSize = 0;
+  bool qkNorm = false, qkvBias = false, outputGate = false;
+  // Dimension i of a head pairs with i + frequencies.size(); those past rotarySize() do not rotate.
+  std::vector<double> ropeFrequencies;
+  float ropeAmplitude = 1;
+
+  // DeltaNet; zero on dense models.
+  int keyHeads = 0, valueHeads = 0, keySize = 0, valueSize = 0;
+
+  int count(LayerKind kind) const {
+    int total = 0;
+    for (LayerKind layer : layers) total += layer == kind;
+    return total;
+  }
+  int rotarySize() const { return 2 * int(ropeFrequencies.size()); }
+
+  // A projected attention row: each query head (followed by its gate, if any), all keys, all values.
+  int queryStride() const { return outputGate ? 2 * headSize : headSize; }
+  int attentionWidth() const { return queryHeads * queryStride() + 2 * kvHeads * headSize; }
+
+  // A projected DeltaNet row: q, k and v (the convolution's channels), z, then b and a for each value
+  // head, then zeros up to a multiple of 16.
+  int convChannels() const { return 2 * keyHeads * keySize + valueHeads * valueSize; }
+  int deltaNetWidth() const { return (convChannels() + valueHeads * (valueSize + 2) + 15) / 16 * 16; }
+
+  // A page is bf16 [attention layer][kv head][keys, values][kPageTokens * headSize]. The order inside
+  // the last axis is the back end's.
+  size_t pageElements() const {
+    return size_t(count(LayerKind::kAttention)) * kvHeads * 2 * kPageTokens * headSize;
+  }
+
+  // A page can hold origins instead: the rotary dimensions of moved keys as first computed, as
+  // [attention layer][kv head][originsPerPage()][rotarySize()], each head where its keys would start.
+  int originsPerPage() const { return kPageTokens * (2 * headSize / rotarySize()); }
+
+  // A state slot holds, for each DeltaNet layer, a float matrix for each value head and the last
+  // kConvTaps - 1 inputs of the convolution as bf16. The order is the back end's.
+  size_t recurrentElements() const { return size_t(valueHeads) * keySize * valueSize; }
+  size_t convElements() const { return size_t(kConvTaps - 1) * convChannels(); }
+  size_t stateBytes() const {
+    return count(LayerKind::kDeltaNet) * (recurrentElements() * 4 + convElements() * 2);
+  }
+};
+
+// What a back end allocates, once, and what every step is checked against.
+struct Capacity {
+  int pages = 0, states = 0;
+  int rows = 0;            // tokens in one step
+  int lanes = 0;           // requests that sample at once
+  int tableEntries = 0;    // page-table entries in one step
+  int sampledTokens = 0;   // ids from here up are padding and are never drawn
+};
+
+}  // namespace clm

@@ -1,0 +1,62 @@
+// Scalar definitions on which all back ends must agree bit for bit.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+// Always inlined, since the CPU kernels include this file once for each instruction set.
+#ifdef __CUDACC__
+#define CLM_SCALAR __host__ __device__ __forceinline__
+#else
+#define CLM_SCALAR inline __attribute__((always_inline))
+#endif
+
+namespace clm {
+
+// The upper half of a float.
+using bf16 = uint16_t;
+
+CLM_SCALAR float toFloat(bf16 value) {
+  const uint32_t bits = uint32_t{value} << 16;
+  float result;
+  memcpy(&result, &bits, sizeof result);
+  return result;
+}
+
+// Rounds to nearest, ties to even.
+CLM_SCALAR bf16 toBf16(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  if (value != value) return 0x7fc0;
+  return bf16((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+// Element `index` of the random stream `key` (SplitMix64).
+CLM_SCALAR uint64_t randomBits(uint64_t key, uint64_t index) {
+  uint64_t x = key + (index + 1) * 0x9e3779b97f4a7c15ull;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebull;
+  return x ^ x >> 31;
+}
+
+// Uniform in the open interval (0, 1).
+CLM_SCALAR float randomUniform(uint64_t key, uint64_t index) {
+  return (float(randomBits(key, index) >> 41) + 0.5f) * (1.0f / 8388608.0f);
+}
+
+// Element `index` (row * cols + col) of a random matrix, uniform in (-bound, bound).
+CLM_SCALAR bf16 randomWeight(uint64_t seed, uint64_t index, float bound) {
+  return toBf16((randomUniform(seed, index) - 0.5f) * (2 * bound));
+}
+
+// The noise that sampling adds to a token's logit. It depends on nothing but its arguments, so
+// neither batching nor preemption changes a draw.
+CLM_SCALAR float gumbelNoise(uint64_t seed, int32_t position, int32_t token) {
+  // Fine steps near zero give the long tail that a vocabulary of 250,000 needs.
+  const uint64_t bits = randomBits(randomBits(seed, uint64_t(position)), uint64_t(token));
+  const float u = (float(bits >> 24) + 0.5f) * (0.99999994f / 1099511627776.0f);
+  return -logf(-log1pf(-u));
+}
+
+}  // namespace clm

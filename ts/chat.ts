@@ -1,0 +1,118 @@
+// The vocabulary of a chat call, shared by the engine, the agent and every other chat model.
+
+/** A call that the model made. `arguments` is JSON text, as in OpenAI's API. */
+export interface ToolCall {
+  id: string;
+  type: "function";
+  function: { name: string; arguments: string };
+}
+
+export interface TextPart {
+  type: "text";
+  text: string;
+}
+
+/** One message, in OpenAI's shape. */
+export interface Message {
+  role: "system" | "developer" | "user" | "assistant" | "tool";
+  content?: string | TextPart[] | null;
+  name?: string;
+  reasoning_content?: string | null;
+  tool_calls?: ToolCall[];
+  tool_call_id?: string;
+}
+
+/** The model's reply, ready to be appended to the messages. */
+export interface AssistantMessage extends Message {
+  role: "assistant";
+  content: string;
+}
+
+/** A function that the model may call. `parameters` is a JSON Schema. */
+export interface Tool {
+  type: "function";
+  function: { name: string; description?: string; parameters?: Record<string, unknown>; strict?: boolean | null };
+}
+
+export type ToolChoice = "auto" | "none" | "required" | { type: "function"; function: { name: string } };
+
+/** How tokens are drawn and when drawing ends. */
+export interface GenerationOptions {
+  /** Most tokens to generate. By default, until the model stops or its context is full. */
+  maxTokens?: number;
+  /** 0 picks the likeliest token. This, `topP` and `topK` default to the checkpoint's own settings. */
+  temperature?: number;
+  topP?: number;
+  /** 0 keeps every token. */
+  topK?: number;
+  /** Subtracted from the logit of every token that the reply already holds. */
+  presencePenalty?: number;
+  /** The same seed and prompt give the same draws, whatever else runs in the batch. */
+  seed?: number;
+  /** Text that ends the reply and is left out of it. */
+  stop?: string | string[];
+  /** Report each token's log-probability, with this many likeliest alternatives (0 to 20). */
+  logprobs?: number;
+  signal?: AbortSignal;
+}
+
+/** What decides the prompt of a chat call. */
+export interface ChatPrompt {
+  messages: Message[];
+  tools?: Tool[];
+  /** Whether the model reasons first. By default the chat template decides. */
+  thinking?: boolean;
+  toolChoice?: ToolChoice;
+}
+
+export interface ChatRequest extends ChatPrompt, GenerationOptions {}
+
+/** Where a prompt's tokens come from: `promptTokens` is the sum of the other three. */
+export interface PromptUsage {
+  promptTokens: number;
+  /** Leading tokens that were already in the cache. */
+  prefixTokens: number;
+  /** Tokens that survived an edit and were moved to their new positions. */
+  movedTokens: number;
+  computedTokens: number;
+}
+
+export interface Usage extends PromptUsage {
+  generatedTokens: number;
+  /** Forward passes that the prompt took. */
+  prefillPasses: number;
+  /** False once moved state took part in the reply. */
+  exact: boolean;
+  /** Model FLOPs, with each computed or generated token counted at its own position. */
+  flops: number;
+  /** From the call to the first sampled token. */
+  firstTokenMs: number;
+}
+
+/** A log-probability under the model itself: before temperature, penalties and masks. */
+export interface TokenLogprob {
+  token: number;
+  logprob: number;
+  top: { token: number; logprob: number }[];
+}
+
+export type FinishReason = "stop" | "length" | "tool_calls";
+
+export interface ChatResult {
+  message: AssistantMessage;
+  finishReason: FinishReason;
+  usage: Usage;
+  /** These three are present when the request asked for `logprobs`. */
+  promptIds?: number[];
+  tokens?: number[];
+  logprobs?: TokenLogprob[];
+}
+
+/** A piece of a reply, in the order of generation. A tool call comes once, whole. */
+export type ReplyEvent =
+  | { type: "text"; text: string }
+  | { type: "reasoning"; text: string }
+  | { type: "tool-call"; toolCall: ToolCall };
+
+/** What `context.stream` yields: the reply's pieces, then one `finish`. */
+export type StreamEvent = ReplyEvent | ({ type: "finish" } & ChatResult);

@@ -1,0 +1,64 @@
+/** The geometry of a supported model, the same for every family. The addon reads it as it stands. */
+export interface ModelConfig {
+  family: "qwen3_5" | "qwen3" | "qwen2" | "llama";
+  /** One entry a layer. */
+  layers: ("attention" | "deltanet")[];
+  hiddenSize: number;
+  mlpSize: number;
+  /** Rows of the embedding, padding included. */
+  vocabSize: number;
+  maxPositions: number;
+  tiedEmbeddings: boolean;
+  normEpsilon: number;
+  /** Layer, final, query and key norms multiply by 1 + w. */
+  zeroCenteredNorms: boolean;
+  attention: {
+    queryHeads: number;
+    kvHeads: number;
+    headSize: number;
+    qkNorm: boolean;
+    qkvBias: boolean;
+    /** `q_proj` also emits a sigmoid gate for each head. */
+    outputGate: boolean;
+  };
+  rope: {
+    /** Radians a position for each rotated pair, scaling applied; twice as many dimensions rotate. */
+    frequencies: number[];
+    /** YaRN's factor on cos and sin, else 1. */
+    amplitude: number;
+  };
+  /** Null on dense models. */
+  deltaNet: { keyHeads: number; valueHeads: number; keySize: number; valueSize: number } | null;
+}
+
+/** Where one tensor of the language model lies. */
+export interface TensorEntry {
+  /** Without `model.` or `model.language_model.`: `layers.0.mlp.up_proj.weight`, `lm_head.weight`. */
+  name: string;
+  path: string;
+  /** Of the first element, from the start of the file. */
+  offset: number;
+  dtype: "BF16" | "F16" | "F32";
+  shape: number[];
+}
+
+/** A model whose files are on disk and consistent. Plain data, so it crosses threads. */
+export interface Checkpoint {
+  /** What the caller asked for. */
+  name: string;
+  config: ModelConfig;
+  /** This and `tensors` are null for `random:<shape>`. */
+  folder: string | null;
+  tensors: TensorEntry[] | null;
+  /** End-of-sequence ids from `config.json` and `generation_config.json`. */
+  stopIds: number[];
+  /** From `generation_config.json`, else 1, 1 and 0. */
+  sampling: { temperature: number; topP: number; topK: number };
+}
+
+/** Bytes done so far in one phase of opening a model. */
+export interface Progress {
+  phase: "download" | "load";
+  doneBytes: number;
+  totalBytes: number;
+}
