@@ -62,3 +62,11 @@ export interface Progress {
   doneBytes: number;
   totalBytes: number;
 }
+
+/** How a model is opened. */
+export interface OpenOptions {
+  onProgress?: (progress: Progress) => void;
+  signal?: AbortSignal;
+  /** False fetches and reads only the config and the tokenizer, and leaves `tensors` null. */
+  weights?: boolean;
+}

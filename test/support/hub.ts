@@ -1,0 +1,19 @@
+import { openCheckpoint } from "../../ts/checkpoint/index.js";
+import { ClmError } from "../../ts/errors.js";
+
+const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+async function available(): Promise<string | null> {
+  try {
+    await openCheckpoint(MODEL);
+    return MODEL;
+  } catch (error) {
+    const unreachable =
+      error instanceof ClmError && ["MODEL_NOT_FOUND", "DOWNLOAD_FAILED"].includes(error.code);
+    if (process.env.CI || !unreachable) throw error;
+    return null;
+  }
+}
+
+/** The id of a small trained model, or null where it is neither cached nor downloadable. CI requires it. */
+export const realModel: string | null = await available();

@@ -1,0 +1,127 @@
+// Keeps a model's files in the hub's standard cache: blobs/<etag>, snapshots/<commit>/<name>, refs/main.
+import { randomUUID } from "node:crypto";
+import { link, mkdir, rename, symlink, writeFile } from "node:fs/promises";
+import { dirname, join, relative } from "node:path";
+import { abortError, ClmError } from "../errors.js";
+import { parseConfig } from "./config.js";
+import { download } from "./download.js";
+import { FILES, readJson, readText, statOrNull } from "./files.js";
+import { HubClient, hubCache, hubOffline, type RemoteFile } from "./hub-client.js";
+import { listShards } from "./safetensors.js";
+import type { OpenOptions } from "./types.js";
+
+const TEXT_FILES = [FILES.generation, FILES.tokenizer, FILES.tokenizerConfig, FILES.template];
+
+/** Has `create` make a file beside `path`, then moves it there in one step. */
+async function publish(path: string, create: (temporary: string) => Promise<void>): Promise<void> {
+  await mkdir(dirname(path), { recursive: true });
+  const temporary = `${path}.${randomUUID()}`;
+  await create(temporary);
+  await rename(temporary, path);
+}
+
+/** One commit's folder in the cache, filled on demand. */
+class Snapshot {
+  readonly folder: string;
+
+  constructor(
+    private readonly hub: HubClient,
+    private readonly repository: string,
+    private readonly commit: string,
+  ) {
+    this.folder = join(repository, "snapshots", commit);
+  }
+
+  /** Fetches those of `names` that the repository has and the folder lacks. */
+  async fetch(names: string[], onProgress?: OpenOptions["onProgress"]): Promise<void> {
+    const files = (await Promise.all(names.map((name) => this.#missing(name)))).filter(
+      (file) => file !== null,
+    );
+    const totalBytes = files.reduce((total, file) => total + file.size, 0);
+    await mkdir(join(this.repository, "blobs"), { recursive: true });
+    let finished = 0;
+    let doneBytes = 0;
+    for (const file of files) {
+      const blob = join(this.repository, "blobs", file.etag);
+      await download(this.hub, file, blob, (bytes) => {
+        doneBytes = Math.max(doneBytes, finished + Math.min(bytes, file.size));
+        onProgress?.({ phase: "download", doneBytes, totalBytes });
+      });
+      finished += file.size;
+      // Windows allows symbolic links only in developer mode.
+      await publish(join(this.folder, file.name), (path) =>
+        symlink(relative(dirname(path), blob), path).catch(() => link(blob, path)),
+      );
+    }
+  }
+
+  async #missing(name: string): Promise<RemoteFile | null> {
+    const knownAbsent = join(this.repository, ".no_exist", this.commit, name);
+    if ((await statOrNull(join(this.folder, name))) || (await statOrNull(knownAbsent))) return null;
+    const file = await this.hub.describe(name, this.commit);
+    if (!file) await publish(knownAbsent, (path) => writeFile(path, ""));
+    return file;
+  }
+}
+
+async function synchronize(hub: HubClient, repository: string, options: OpenOptions): Promise<string> {
+  const head = await hub.describe(FILES.config, "main");
+  if (!head) {
+    const fault = `"${hub.id}" is not a folder, and ${hub.endpoint} has no such model with a ${FILES.config}`;
+    throw new ClmError("MODEL_NOT_FOUND", `${fault}. Check the name; the weights must be safetensors.`);
+  }
+  const snapshot = new Snapshot(hub, repository, head.commit);
+  await snapshot.fetch([FILES.config]);
+  // An unsupported model is refused before its weights are fetched.
+  parseConfig(hub.id, await readJson(join(snapshot.folder, FILES.config)));
+  const names: string[] = [...TEXT_FILES];
+  if (options.weights !== false) {
+    await snapshot.fetch([FILES.index]);
+    names.push(...(await listShards(snapshot.folder)).keys());
+  }
+  await snapshot.fetch(names, options.onProgress);
+
+  const ref = join(repository, "refs", "main");
+  if ((await readText(ref)) !== head.commit) await publish(ref, (path) => writeFile(path, head.commit));
+  return snapshot.folder;
+}
+
+/** The last snapshot that was fetched, if it holds all that is needed. */
+async function cachedSnapshot(repository: string, options: OpenOptions): Promise<string | null> {
+  const commit = (await readText(join(repository, "refs", "main")).catch(() => null))?.trim();
+  if (!commit) return null;
+  const folder = join(repository, "snapshots", commit);
+  const shards = options.weights === false ? [] : (await listShards(folder)).keys();
+  const needed = [FILES.config, FILES.tokenizer, ...shards];
+  const found = await Promise.all(needed.map((name) => statOrNull(join(folder, name))));
+  return found.includes(null) ? null : folder;
+}
+
+/** The cache's folder for the model `id`: up to date if the hub answers, else as last fetched. */
+export async function hubFolder(id: string, options: OpenOptions): Promise<string> {
+  const repository = join(hubCache(), `models--${id.replace("/", "--")}`);
+  if (hubOffline()) {
+    const cached = await cachedSnapshot(repository, options);
+    if (cached) return cached;
+    const fault = `"${id}" is not a folder and is not complete in ${hubCache()}`;
+    throw new ClmError("MODEL_NOT_FOUND", `${fault}. Unset HF_HUB_OFFLINE to download it.`);
+  }
+  const hub = new HubClient(id, options.signal);
+  try {
+    return await synchronize(hub, repository, options);
+  } catch (error) {
+    if (options.signal?.aborted) throw abortError(options.signal);
+    const cached = await cachedSnapshot(repository, options);
+    if (cached) return cached;
+    if (error instanceof ClmError) throw error;
+    const { message, code } = error as NodeJS.ErrnoException;
+    throw new ClmError(
+      "DOWNLOAD_FAILED",
+      `"${id}" is not a folder, and fetching it from ${hub.endpoint} into ${hubCache()} failed: ` +
+        `${message || code}. Check the network and the disk, then run again to resume.`,
+      { cause: error },
+    );
+  } finally {
+    await hub.close();
+  }
+}
