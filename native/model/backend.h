@@ -24,16 +24,16 @@ struct Matrix {
 using Vector = float*;
 
 struct AttentionWeights {
-  int index = 0;  // among the attention layers
+  int index = 0;                                  // among the attention layers
   Vector queryNorm = nullptr, keyNorm = nullptr;  // [headSize]
 };
 
 struct DeltaNetWeights {
-  int index = 0;             // among the DeltaNet layers
-  Vector conv = nullptr;     // [kConvTaps][convChannels]; the last tap takes the current token
+  int index = 0;               // among the DeltaNet layers
+  Vector conv = nullptr;       // [kConvTaps][convChannels]; the last tap takes the current token
   Vector decayRate = nullptr;  // [valueHeads], -exp(A_log)
   Vector decayBias = nullptr;  // [valueHeads], dt_bias
-  Vector norm = nullptr;     // [valueSize]
+  Vector norm = nullptr;       // [valueSize]
 };
 
 // The activations of a step, one row a token. The back end owns them and picks their precision.

@@ -52,8 +52,8 @@ struct Config {
     return size_t(count(LayerKind::kAttention)) * kvHeads * 2 * kPageTokens * headSize;
   }
 
-  // A page can hold origins instead: the rotary dimensions of moved keys as first computed, as
-  // [attention layer][kv head][originsPerPage()][rotarySize()], each head where its keys would start.
+  // A page can hold origins instead: the rotary dimensions of moved keys as first computed. Those of
+  // each head take the place of its keys and values, in the back end's order.
   int originsPerPage() const { return kPageTokens * (2 * headSize / rotarySize()); }
 
   // A state slot holds, for each DeltaNet layer, a float matrix for each value head and the last
@@ -68,10 +68,13 @@ struct Config {
 // What a back end allocates, once, and what every step is checked against.
 struct Capacity {
   int pages = 0, states = 0;
-  int rows = 0;            // tokens in one step
-  int lanes = 0;           // requests that sample at once
-  int tableEntries = 0;    // page-table entries in one step
-  int sampledTokens = 0;   // ids from here up are padding and are never drawn
+  int rows = 0;           // tokens in one step
+  int lanes = 0;          // requests that sample at once
+  int tableEntries = 0;   // page-table entries in one step
+  int sampledTokens = 0;  // ids from here up are padding and are never drawn
 };
+
+// Throws UNSUPPORTED_MODEL or INVALID_ARGUMENT unless the kernels' assumptions on sizes hold.
+void checkGeometry(const Config& config, const Capacity& capacity);
 
 }  // namespace clm

@@ -50,13 +50,17 @@ CLM_SCALAR bf16 randomWeight(uint64_t seed, uint64_t index, float bound) {
   return toBf16((randomUniform(seed, index) - 0.5f) * (2 * bound));
 }
 
+// The uniform behind gumbelNoise, which is at most -log of it. Its fine steps near zero give the long
+// tail that a vocabulary of 250,000 needs.
+CLM_SCALAR float gumbelUniform(uint64_t seed, int32_t position, int32_t token) {
+  const uint64_t bits = randomBits(randomBits(seed, uint64_t(position)), uint64_t(token));
+  return (float(int64_t(bits >> 24)) + 0.5f) * (0.99999994f / 1099511627776.0f);
+}
+
 // The noise that sampling adds to a token's logit. It depends on nothing but its arguments, so
 // neither batching nor preemption changes a draw.
 CLM_SCALAR float gumbelNoise(uint64_t seed, int32_t position, int32_t token) {
-  // Fine steps near zero give the long tail that a vocabulary of 250,000 needs.
-  const uint64_t bits = randomBits(randomBits(seed, uint64_t(position)), uint64_t(token));
-  const float u = (float(bits >> 24) + 0.5f) * (0.99999994f / 1099511627776.0f);
-  return -logf(-log1pf(-u));
+  return -logf(-log1pf(-gumbelUniform(seed, position, token)));
 }
 
 }  // namespace clm

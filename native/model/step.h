@@ -25,9 +25,9 @@ struct Move {
 // keys are written before any is read, so a segment may attend to an earlier segment of its step.
 struct Segment {
   int32_t firstRow, rows;
-  int32_t position;   // of the first row
-  int32_t table;      // where the sequence's pages start in Step::tables
-  int32_t state;      // the slot that DeltaNet starts from; -1 is the empty state
+  int32_t position;  // of the first row
+  int32_t table;     // where the sequence's pages start in Step::tables
+  int32_t state;     // the slot that DeltaNet starts from; -1 is the empty state
   int32_t firstSave, saves;
 };
 

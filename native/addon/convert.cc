@@ -1,0 +1,170 @@
+#include "convert.h"
+
+#include <cmath>
+
+#include "../model/error.h"
+
+namespace clm {
+namespace {
+
+constexpr int64_t kMaxSafeInteger = (int64_t{1} << 53) - 1;
+constexpr uint32_t kMaxListLength = 1 << 16;
+
+[[noreturn]] void refuse(const char* name, const std::string& expected) {
+  throw Error("INVALID_ARGUMENT", std::string(name) + " must be " + expected + ".");
+}
+
+double toNumber(const Napi::Value& value, const char* name) {
+  if (!value.IsNumber() || !std::isfinite(value.As<Napi::Number>().DoubleValue())) refuse(name, "a number");
+  return value.As<Napi::Number>().DoubleValue();
+}
+
+std::string toText(const Napi::Value& value, const char* name) {
+  if (!value.IsString()) refuse(name, "a string");
+  return value.As<Napi::String>();
+}
+
+template <class Convert>
+auto toList(const Napi::Value& value, const char* name, const Convert& convert) {
+  const uint32_t length = value.IsArray() ? value.As<Napi::Array>().Length() : UINT32_MAX;
+  if (length > kMaxListLength) refuse(name, "an array of at most 65,536 items");
+  std::vector<decltype(convert(value))> items;
+  for (uint32_t i = 0; i < length; ++i) items.push_back(convert(value.As<Napi::Array>().Get(i)));
+  return items;
+}
+
+// The fields of one object.
+class Fields {
+ public:
+  Fields(const Napi::Value& value, const char* name) {
+    if (!value.IsObject()) refuse(name, "an object");
+    object_ = value.As<Napi::Object>();
+  }
+
+  Napi::Value get(const char* name) const { return object_.Get(name); }
+  Fields object(const char* name) const { return {get(name), name}; }
+  int count(const char* name) const { return int(toInteger(get(name), name, 0, INT32_MAX)); }
+  double number(const char* name) const { return toNumber(get(name), name); }
+  std::string text(const char* name) const { return toText(get(name), name); }
+  bool flag(const char* name) const { return get(name).ToBoolean(); }
+
+  template <class Record>
+  std::vector<Record> records(const char* name) const {
+    const Napi::Value value = get(name);
+    if (!value.IsTypedArray() || value.As<Napi::TypedArray>().TypedArrayType() != napi_int32_array) {
+      refuse(name, "an Int32Array");
+    }
+    const Napi::Int32Array words = value.As<Napi::Int32Array>();
+    if (words.ByteLength() % sizeof(Record) != 0) refuse(name, "a whole number of records");
+    std::vector<Record> records(words.ByteLength() / sizeof(Record));
+    if (!records.empty()) memcpy(records.data(), words.Data(), words.ByteLength());
+    return records;
+  }
+
+ private:
+  Napi::Object object_;
+};
+
+Tensor toTensor(const Napi::Value& value) {
+  const Fields fields(value, "A tensor");
+  const std::string type = fields.text("dtype");
+  if (type != "BF16" && type != "F16" && type != "F32") refuse("dtype", "BF16, F16 or F32");
+  return {fields.text("name"), fields.text("path"),
+          toInteger(fields.get("offset"), "offset", 0, kMaxSafeInteger),
+          type == "BF16"  ? DataType::kBf16
+          : type == "F16" ? DataType::kF16
+                          : DataType::kF32,
+          toList(fields.get("shape"), "shape",
+                 [](const Napi::Value& size) { return toInteger(size, "A dimension", 0, INT32_MAX); })};
+}
+
+}  // namespace
+
+int64_t toInteger(const Napi::Value& value, const char* name, int64_t least, int64_t most) {
+  const double number = toNumber(value, name);
+  if (number != std::floor(number) || number < double(least) || number > double(most)) {
+    refuse(name, "an integer from " + std::to_string(least) + " to " + std::to_string(most));
+  }
+  return int64_t(number);
+}
+
+Napi::Function toFunction(const Napi::Value& value, const char* name) {
+  if (!value.IsFunction()) refuse(name, "a function");
+  return value.As<Napi::Function>();
+}
+
+Config toConfig(const Napi::Value& value) {
+  const Fields model(value, "config"), attention = model.object("attention"), rope = model.object("rope");
+  Config config;
+  config.layers = toList(model.get("layers"), "layers", [](const Napi::Value& layer) {
+    const std::string kind = toText(layer, "A layer");
+    if (kind != "attention" && kind != "deltanet") refuse("A layer", "attention or deltanet");
+    return kind == "attention" ? LayerKind::kAttention : LayerKind::kDeltaNet;
+  });
+  config.hiddenSize = model.count("hiddenSize");
+  config.mlpSize = model.count("mlpSize");
+  config.vocabSize = model.count("vocabSize");
+  config.maxPositions = model.count("maxPositions");
+  config.tiedEmbeddings = model.flag("tiedEmbeddings");
+  config.zeroCenteredNorms = model.flag("zeroCenteredNorms");
+  config.normEpsilon = float(model.number("normEpsilon"));
+  config.queryHeads = attention.count("queryHeads");
+  config.kvHeads = attention.count("kvHeads");
+  config.headSize = attention.count("headSize");
+  config.qkNorm = attention.flag("qkNorm");
+  config.qkvBias = attention.flag("qkvBias");
+  config.outputGate = attention.flag("outputGate");
+  config.ropeFrequencies = toList(rope.get("frequencies"), "frequencies",
+                                  [](const Napi::Value& item) { return toNumber(item, "A frequency"); });
+  config.ropeAmplitude = float(rope.number("amplitude"));
+  if (config.count(LayerKind::kDeltaNet) > 0) {
+    const Fields deltaNet = model.object("deltaNet");
+    config.keyHeads = deltaNet.count("keyHeads");
+    config.valueHeads = deltaNet.count("valueHeads");
+    config.keySize = deltaNet.count("keySize");
+    config.valueSize = deltaNet.count("valueSize");
+  }
+  return config;
+}
+
+Capacity toCapacity(const Napi::Value& value) {
+  const Fields fields(value, "capacity");
+  return {fields.count("pages"), fields.count("states"),       fields.count("rows"),
+          fields.count("lanes"), fields.count("tableEntries"), fields.count("sampledTokens")};
+}
+
+BackendOptions toOptions(const Napi::Value& value) {
+  const Fields fields(value, "options");
+  return {fields.count("device"), int(toInteger(fields.get("threads"), "threads", 1, 1024))};
+}
+
+std::vector<Tensor> toTensors(const Napi::Value& value) { return toList(value, "tensors", toTensor); }
+
+Step toStep(const Napi::Value& value) {
+  const Fields fields(value, "step");
+  return {fields.records<Move>("moves"),       fields.records<int32_t>("tokens"),
+          fields.records<Segment>("segments"), fields.records<int32_t>("tables"),
+          fields.records<Save>("saves"),       fields.records<Sample>("samples"),
+          fields.records<int32_t>("seen")};
+}
+
+Napi::Error toJsError(Napi::Env env, std::exception_ptr failure) {
+  const auto withCode = [&](const char* code, const char* message) {
+    Napi::Error error = Napi::Error::New(env, message);
+    error.Set("code", code);
+    return error;
+  };
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Napi::Error& error) {
+    return error;
+  } catch (const Error& error) {
+    return withCode(error.code, error.what());
+  } catch (const std::bad_alloc&) {
+    return withCode("OUT_OF_MEMORY", "The host is out of memory. Lower cacheBytes or use a smaller model.");
+  } catch (const std::exception& error) {
+    return withCode("DEVICE_ERROR", error.what());
+  }
+}
+
+}  // namespace clm

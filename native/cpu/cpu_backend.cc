@@ -1,0 +1,163 @@
+#include "cpu_backend.h"
+
+#include <cstdlib>
+#include <deque>
+#include <utility>
+
+#include "sampler.h"
+#include "workspace.h"
+
+namespace clm {
+namespace {
+
+const Kernels& chooseKernels() {
+  std::vector<const Kernels*> usable{&kPortableKernels};
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) usable.push_back(&kAvx2Kernels);
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    usable.push_back(&kAvx512Kernels);
+    if (__builtin_cpu_supports("avx512bf16")) usable.push_back(&kAvx512Bf16Kernels);
+  }
+#endif
+  const char* wanted = getenv("CLM_CPU_ISA");
+  if (!wanted || !*wanted) return *usable.back();
+  std::string names;
+  for (const Kernels* kernels : usable) {
+    if (strcmp(kernels->name, wanted) == 0) return *kernels;
+    names += std::string(names.empty() ? "" : ", ") + kernels->name;
+  }
+  throw Error("DEVICE_UNAVAILABLE",
+              std::string("CLM_CPU_ISA is \"") + wanted + "\". Unset it, or choose from: " + names + ".");
+}
+
+// Runs each step to its end inside `start`.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Config& config, const Capacity& capacity, int threads)
+      : kernels_(chooseKernels()), work_(config, capacity, threads), sampler_(work_, kernels_) {}
+
+  Matrix createMatrix(int rows, int cols) override {
+    return {allocate(size_t(roundUp(rows, kPanel)) * cols * sizeof(bf16)), rows, cols};
+  }
+
+  void writeRows(const Matrix& matrix, int firstRow, int rows, const bf16* source) override {
+    fillRows(matrix, firstRow, rows, [&](size_t row, int col) { return source[row * matrix.cols + col]; });
+  }
+
+  void randomize(const Matrix& matrix, uint64_t seed, float bound) override {
+    fillRows(matrix, 0, matrix.rows,
+             [&](size_t row, int col) { return randomWeight(seed, row * matrix.cols + col, bound); });
+  }
+
+  Vector createVector(int size) override { return static_cast<float*>(allocate(size * sizeof(float))); }
+
+  void writeVector(Vector vector, const std::vector<float>& source) override {
+    std::copy(source.begin(), source.end(), vector);
+  }
+
+  PendingStep start(const Step& step, const std::function<void()>& forward) override {
+    work_.step = &step;
+    work_.rows.clear();
+    for (const Segment& segment : step.segments) {
+      for (int i = 0; i < segment.rows; ++i) {
+        const int token = step.tokens[segment.firstRow + i];
+        work_.rows.push_back(
+            {&segment, token < 0 ? sampler_.lastToken(-1 - token) : token, segment.position + i});
+      }
+    }
+    draws_.assign(step.samples.size(), {});
+    if (!step.moves.empty()) kernels_.move(work_);
+    if (!work_.rows.empty()) forward();
+    return [draws = draws_] { return draws; };
+  }
+
+  void embed(const Matrix& table) override {
+    const Config& config = work_.config;
+    work_.forEachRow(int(work_.rows.size()), [&](int row) {
+      const RowInfo& info = work_.rows[row];
+      const bf16* weights = static_cast<const bf16*>(table.data);
+      float* out = work_.residual.as<float>() + row * rowStride(table.cols);
+      for (int col = 0; col < table.cols; ++col)
+        out[col] = toFloat(weights[weightIndex(table, info.token, col)]);
+      fillRotation(config, info.position, config.ropeAmplitude,
+                   work_.rotations.as<float>() + row * config.rotarySize());
+    });
+  }
+
+  void project(Vector norm, const Matrix& weights, Vector bias) override {
+    kernels_.project(work_, norm, weights, bias);
+  }
+  void attention(const AttentionWeights& weights) override { kernels_.attention(work_, weights); }
+  void deltaNet(const DeltaNetWeights& weights) override { kernels_.deltaNet(work_, weights); }
+  void gatedMlp(Vector norm, const Matrix& weights) override { kernels_.gatedMlp(work_, norm, weights); }
+  void addOutput(const Matrix& weights) override { kernels_.addOutput(work_, weights); }
+
+  void sample(Vector norm, const Matrix& head) override {
+    if (draws_.empty()) return;
+    kernels_.logits(work_, norm, head);
+    sampler_.drawAll(draws_);
+  }
+
+  std::vector<float> read(Activation activation, int width) override {
+    const Buffer& floats = activation == Activation::kResidual ? work_.residual : work_.projected;
+    std::vector<float> values(work_.rows.size() * width);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const size_t at = i / width * rowStride(width) + i % width;
+      values[i] = activation == Activation::kMixed ? kernels_.mixedAt(work_, at) : floats.as<float>()[at];
+    }
+    return values;
+  }
+
+ private:
+  // Weights lie back to back in large buffers, in the order of the forward pass.
+  void* allocate(size_t bytes) {
+    constexpr size_t kArenaBytes = size_t{256} << 20;
+    bytes = (bytes + 63) / 64 * 64;
+    if (bytes > arenaLeft_) {
+      arenaLeft_ = std::max(bytes, kArenaBytes);
+      arenaNext_ = arenas_.emplace_back(arenaLeft_).as<char>();
+    }
+    arenaLeft_ -= bytes;
+    return std::exchange(arenaNext_, arenaNext_ + bytes);
+  }
+
+  // Sets matrix[firstRow + row][col] = element(row, col), a cache line of the packed form at a time.
+  template <class Element>
+  void fillRows(const Matrix& matrix, int firstRow, int rows, const Element& element) {
+    constexpr int kBlock = 16;
+    bf16* packed = static_cast<bf16*>(matrix.data);
+    work_.pool.forEach(divideUp(rows, kBlock), [&](int block, int) {
+      const int end = std::min(rows, (block + 1) * kBlock);
+      for (int col = 0; col < matrix.cols; col += 2) {
+        for (int row = block * kBlock; row < end; ++row) {
+          bf16* pair = packed + weightIndex(matrix, firstRow + row, col);
+          pair[0] = element(row, col);
+          pair[1] = element(row, col + 1);
+        }
+      }
+    });
+  }
+
+  const Kernels& kernels_;
+  Workspace work_;
+  Sampler sampler_;
+  std::vector<Draw> draws_;
+  std::deque<Buffer> arenas_;
+  char* arenaNext_ = nullptr;
+  size_t arenaLeft_ = 0;
+};
+
+}  // namespace
+
+const char* cpuInstructionSet() { return chooseKernels().name; }
+
+size_t cpuWorkspaceBytes(const Config& config, const Capacity& capacity) {
+  return Workspace::Sizes(config, capacity).total();
+}
+
+std::unique_ptr<Backend> createCpuBackend(const Config& config, const Capacity& capacity, int threads) {
+  return std::make_unique<CpuBackend>(config, capacity, threads);
+}
+
+}  // namespace clm

@@ -1,0 +1,17 @@
+// Makes the CPU this addon's device. It stands apart so that tests can link the CPU beside another.
+#include "cpu_backend.h"
+
+namespace clm {
+
+DeviceInfo describeDevice(int) { return {std::string("CPU (") + cpuInstructionSet() + ")"}; }
+
+size_t workspaceBytes(const Config& config, const Capacity& capacity) {
+  return cpuWorkspaceBytes(config, capacity);
+}
+
+std::unique_ptr<Backend> createBackend(const Config& config, const Capacity& capacity,
+                                       const BackendOptions& options) {
+  return createCpuBackend(config, capacity, options.threads);
+}
+
+}  // namespace clm

@@ -1,0 +1,22 @@
+// The kernels for one instruction set, described by CLM_LANES (floats in a vector), CLM_REGISTERS and
+// CLM_BF16_DOT. A row's result never depends on the rest of its batch or on the number of threads.
+#pragma once
+
+#include "attention.h"
+#include "delta_net.h"
+#include "move.h"
+#include "projection.h"
+#include "reduce.h"
+
+namespace clm {
+namespace {
+
+float mixedAt(const Workspace& work, size_t index) { return valueOf(work.mixed.as<Operand>()[index]); }
+
+constexpr Kernels kernelsNamed(const char* name) {
+  return {name,      moveTokens, project,      attention, deltaNet, gatedMlp,
+          addOutput, logits,     exponentials, argMax,    mixedAt};
+}
+
+}  // namespace
+}  // namespace clm

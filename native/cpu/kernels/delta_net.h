@@ -1,0 +1,172 @@
+// Gated DeltaNet. Each column of a head's state evolves on its own, so a strip of columns stays in the
+// first-level cache while a whole segment passes through it, token by token, in float. A checkpoint is a
+// copy of the strip as it goes by, and no result depends on where a step begins or ends.
+#pragma once
+
+#include "simd.h"
+
+namespace clm {
+namespace {
+
+// The convolution's input `back` tokens before `row`. It is rounded as the saved window is.
+CLM_INLINE Floats convInput(const Workspace& work, const Segment& segment, const bf16* window, int row,
+                            int back, int channel) {
+  const int before = segment.firstRow - (row - back);
+  if (before <= 0) {
+    const float* input = work.projected.as<float>() + (row - back) * rowStride(work.config.deltaNetWidth());
+    return Floats(roundedBits(load(input + channel)));
+  }
+  return window ? load(window + (kConvTaps - 1 - before) * work.config.convChannels() + channel) : Floats{};
+}
+
+const bf16* startingWindow(const Workspace& work, const Segment& segment, int layer) {
+  return segment.state < 0 ? nullptr : work.convState(segment.state, layer);
+}
+
+// convolved = silu(conv(q, k, v)), with q and k at unit length and q scaled. The row's b and a become
+// the update's strength and the state's decay, in place.
+void convolveRow(Workspace& work, const DeltaNetWeights& weights, int row) {
+  const Config& config = work.config;
+  const int channels = config.convChannels(), size = config.keySize;
+  const Segment& segment = *work.rows[row].segment;
+  const bf16* window = startingWindow(work, segment, weights.index);
+  float* out = work.convolved.as<float>() + row * rowStride(channels);
+  for (int channel = 0; channel < channels; channel += kLanes) {
+    Floats sum = {};
+    CLM_UNROLL
+    for (int tap = 0; tap < kConvTaps; ++tap) {
+      sum += load(weights.conv + tap * channels + channel) *
+             convInput(work, segment, window, row, kConvTaps - 1 - tap, channel);
+    }
+    store(out + channel, silu(sum));
+  }
+  for (int head = 0; head < 2 * config.keyHeads; ++head) {
+    float* x = out + head * size;
+    const float scale = 1 / std::sqrt((dot(x, x, size) + 1e-6f) * (head < config.keyHeads ? size : 1));
+    for (int i = 0; i < size; i += kLanes) store(x + i, load(x + i) * scale);
+  }
+  float* b = work.projected.as<float>() + row * rowStride(config.deltaNetWidth()) + channels +
+             config.valueHeads * config.valueSize;
+  float* a = b + config.valueHeads;
+  for (int head = 0; head < config.valueHeads; ++head) {
+    const float x = a[head] + weights.decayBias[head];
+    const float softplus = x > 20 ? x : std::log1p(std::exp(x));
+    a[head] = std::exp(weights.decayRate[head] * softplus);
+    b[head] = 1 / (1 + std::exp(-b[head]));
+  }
+}
+
+void saveWindows(Workspace& work, const Segment& segment, int layer) {
+  const int channels = work.config.convChannels();
+  const bf16* window = startingWindow(work, segment, layer);
+  const auto write = [&](const Save& save) {
+    bf16* target = work.convState(save.slot, layer);
+    for (int i = 0; i < kConvTaps - 1; ++i) {
+      for (int channel = 0; channel < channels; channel += kLanes) {
+        store(target + i * channels + channel,
+              convInput(work, segment, window, save.row, kConvTaps - 2 - i, channel));
+      }
+    }
+  };
+  // The starting slot is overwritten last, since the other saves may read it.
+  for (bool inPlace : {false, true}) {
+    for (int i = 0; i < segment.saves; ++i) {
+      const Save& save = work.step->saves[segment.firstSave + i];
+      if ((save.slot == segment.state) == inPlace) write(save);
+    }
+  }
+}
+
+// Runs the delta rule on one strip of a head's state. The output replaces v in `convolved`.
+template <int kVectors>
+void scanStrip(Workspace& work, const Segment& segment, int layer, int head, int column, Floats* strip) {
+  const Config& config = work.config;
+  const int keySize = config.keySize, valueSize = config.valueSize;
+  const auto stored = [&](int slot) {
+    return work.recurrentState(slot, layer) + head * keySize * valueSize + column;
+  };
+  if (segment.state < 0) {
+    memset(strip, 0, keySize * kVectors * sizeof(Floats));
+  } else {
+    const float* source = stored(segment.state);
+    for (int i = 0; i < keySize; ++i)
+      memcpy(strip + i * kVectors, source + i * valueSize, kVectors * sizeof(Floats));
+  }
+
+  const int keyHead = head / (config.valueHeads / config.keyHeads);
+  const Save* save = work.step->saves.data() + segment.firstSave;
+  const Save* lastSave = save + segment.saves;
+  for (int row = segment.firstRow; row < segment.firstRow + segment.rows; ++row) {
+    float* convolved = work.convolved.as<float>() + row * rowStride(config.convChannels());
+    const float* q = convolved + keyHead * keySize;
+    const float* k = q + config.keyHeads * keySize;
+    float* v = convolved + 2 * config.keyHeads * keySize + head * valueSize + column;
+    const float* gates = work.projected.as<float>() + row * rowStride(config.deltaNetWidth()) +
+                         config.convChannels() + config.valueHeads * valueSize;
+    const float strength = gates[head], decay = gates[config.valueHeads + head];
+
+    Floats byKey[kVectors] = {}, byQuery[kVectors] = {}, correction[kVectors];
+    for (int i = 0; i < keySize; ++i) {
+      CLM_UNROLL
+      for (int j = 0; j < kVectors; ++j) {
+        byKey[j] += k[i] * strip[i * kVectors + j];
+        byQuery[j] += q[i] * strip[i * kVectors + j];
+      }
+    }
+    // The updated state is decay · S + k ⊗ correction, so its answer to q follows from the old one's.
+    const float overlap = dot(q, k, keySize);
+    CLM_UNROLL
+    for (int j = 0; j < kVectors; ++j) {
+      correction[j] = strength * (load(v + j * kLanes) - decay * byKey[j]);
+      store(v + j * kLanes, decay * byQuery[j] + overlap * correction[j]);
+    }
+    for (int i = 0; i < keySize; ++i) {
+      const float key = k[i];
+      CLM_UNROLL
+      for (int j = 0; j < kVectors; ++j) {
+        strip[i * kVectors + j] = decay * strip[i * kVectors + j] + key * correction[j];
+      }
+    }
+    for (; save < lastSave && save->row == row; ++save) {
+      float* target = stored(save->slot);
+      for (int i = 0; i < keySize; ++i)
+        memcpy(target + i * valueSize, strip + i * kVectors, kVectors * sizeof(Floats));
+    }
+  }
+}
+
+// mixed = rmsNorm(output) * silu(z), head by head
+void gateRow(Workspace& work, const DeltaNetWeights& weights, int row) {
+  const Config& config = work.config;
+  const int size = config.valueSize, width = config.valueHeads * size, channels = config.convChannels();
+  float* x = work.convolved.as<float>() + row * rowStride(channels) + channels - width;
+  const float* z = work.projected.as<float>() + row * rowStride(config.deltaNetWidth()) + channels;
+  Operand* out = work.mixed.as<Operand>() + row * rowStride(width);
+  for (int i = 0; i < width; i += size) rmsNorm(x + i, weights.norm, size, config.normEpsilon, x + i);
+  for (int i = 0; i < width; i += kLanes) store(out + i, load(x + i) * silu(load(z + i)));
+}
+
+void deltaNet(Workspace& work, const DeltaNetWeights& weights) {
+  const Config& config = work.config;
+  const int rows = int(work.rows.size());
+  work.forEachRow(rows, [&](int row) { convolveRow(work, weights, row); });
+
+  const int tasksPerSegment = config.valueHeads + 1;
+  work.pool.forEach(int(work.step->segments.size()) * tasksPerSegment, [&](int task, int thread) {
+    const Segment& segment = work.step->segments[task / tasksPerSegment];
+    const int head = task % tasksPerSegment;
+    if (head == config.valueHeads) return saveWindows(work, segment, weights.index);
+    Floats* strip = work.scratchOf<Floats>(thread);
+    int column = 0;
+    for (; column + 4 * kLanes <= config.valueSize; column += 4 * kLanes) {
+      scanStrip<4>(work, segment, weights.index, head, column, strip);
+    }
+    for (; column < config.valueSize; column += kLanes) {
+      scanStrip<1>(work, segment, weights.index, head, column, strip);
+    }
+  });
+  work.forEachRow(rows, [&](int row) { gateRow(work, weights, row); });
+}
+
+}  // namespace
+}  // namespace clm

@@ -1,0 +1,117 @@
+// The one matrix product behind projections, attention scores and attention outputs.
+#pragma once
+
+#include "simd.h"
+
+namespace clm {
+namespace {
+
+constexpr int kTileRows = 6;
+
+// out[rows][columns] (+)= left[rows][depth] · right, with `right` packed as workspace.h describes.
+struct Product {
+  const Operand* left;
+  size_t leftStride;
+  const bf16* right;
+  int columns;  // a multiple of 16
+  int depth;    // even
+  float* out;
+  size_t outStride;
+  bool accumulate;
+  // Memory to fetch meanwhile, a cache line or more for each pair of steps: what the next product reads.
+  const bf16* upcoming;
+};
+
+// A tile of the output that stays in registers for the whole sum.
+template <int kRows, int kVectors>
+CLM_INLINE void multiplyTile(const Product& p, int row, int column, const bf16* upcoming, int lines) {
+  float* out = p.out + row * p.outStride + column;
+  Floats sums[kRows][kVectors];
+  CLM_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    CLM_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = p.accumulate ? load(out + r * p.outStride + v * kLanes) : Floats{};
+    }
+  }
+  const Operand* left = p.left + row * p.leftStride;
+  const bf16* right = p.right + column * 2;
+  const size_t leftStride = p.leftStride, rightStride = p.columns * 2;
+  for (const Operand* end = left + p.depth; left < end; left += 2, right += rightStride) {
+    constexpr int kLines = kRows == kTileRows ? 1 : (kVectors * kLanes + 15) / 16;
+    CLM_UNROLL
+    for (int line = 0; line < kLines; ++line) __builtin_prefetch(upcoming + line * 32, 0, 2);
+    upcoming += lines * 32;
+#if CLM_BF16_DOT
+    Words pairs[kVectors];
+    CLM_UNROLL
+    for (int v = 0; v < kVectors; ++v) pairs[v] = loadAs<Words>(right + v * kLanes * 2);
+    CLM_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Words factor = loadAs<uint32_t>(left + r * leftStride) + Words{};
+      CLM_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = Floats(_mm512_dpbf16_ps(__m512(sums[r][v]), __m512bh(pairs[v]), __m512bh(factor)));
+      }
+    }
+#else
+    CLM_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      Floats values[kVectors];
+      CLM_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Words pairs = loadAs<Words>(right + v * kLanes * 2);
+        values[v] = half == 0 ? firstOfPair(pairs) : secondOfPair(pairs);
+      }
+      CLM_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Floats factor = splat(left[r * leftStride + half]);
+        CLM_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[r][v] += factor * values[v];
+      }
+      // Loading the pairs again is cheaper than spilling a sum to keep them.
+      asm("" : "+r"(right));
+    }
+#endif
+  }
+  CLM_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    CLM_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(out + r * p.outStride + v * kLanes, sums[r][v]);
+  }
+}
+
+template <int kRows>
+void multiplyRows(const Product& p, int row) {
+  // As wide as the registers allow, up to a panel.
+  constexpr int kFit = CLM_REGISTERS == 32 ? 4 : kRows == 1 ? 8 : kRows == 2 ? 4 : 2;
+  constexpr int kVectors = std::min(kFit, kPanel / kLanes);
+  // Full tiles each fetch one line in four of the upcoming memory; a lone short tile fetches it all.
+  const int lines = p.columns / 16;
+  const bf16* upcoming = p.upcoming + (kRows == kTileRows ? row / kTileRows % lines * 32 : 0);
+  int column = 0;
+  for (; column + kVectors * kLanes <= p.columns; column += kVectors * kLanes) {
+    multiplyTile<kRows, kVectors>(p, row, column, upcoming + (kRows == kTileRows ? 0 : column * 2), lines);
+  }
+  for (; column < p.columns; column += kLanes) multiplyTile<kRows, 1>(p, row, column, upcoming, lines);
+}
+
+void multiply(const Product& p, int rows) {
+  int row = 0;
+  for (; row + kTileRows <= rows; row += kTileRows) multiplyRows<kTileRows>(p, row);
+  switch (rows - row) {
+    case 1:
+      return multiplyRows<1>(p, row);
+    case 2:
+      return multiplyRows<2>(p, row);
+    case 3:
+      return multiplyRows<3>(p, row);
+    case 4:
+      return multiplyRows<4>(p, row);
+    case 5:
+      return multiplyRows<5>(p, row);
+  }
+}
+
+}  // namespace
+}  // namespace clm

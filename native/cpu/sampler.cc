@@ -1,0 +1,145 @@
+#include "sampler.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+namespace clm {
+namespace {
+
+constexpr int kScratchRows = 3;
+
+// Fills in the draw's likeliest alternatives, with their logits.
+void findAlternatives(const float* logits, int count, int wanted, Draw& draw) {
+  int found = 0;
+  for (int token = 0; token < count && wanted > 0; ++token) {
+    if (found == wanted && !(logits[token] > draw.topLogprobs[wanted - 1])) continue;
+    int at = found < wanted ? found++ : wanted - 1;
+    for (; at > 0 && logits[token] > draw.topLogprobs[at - 1]; --at) {
+      draw.topTokens[at] = draw.topTokens[at - 1];
+      draw.topLogprobs[at] = draw.topLogprobs[at - 1];
+    }
+    draw.topTokens[at] = token;
+    draw.topLogprobs[at] = logits[token];
+  }
+}
+
+// The k-th highest of the weights. `heap` has room for k.
+float kthHighest(const float* weights, int count, int k, float* heap) {
+  const std::greater<float> above;
+  std::copy_n(weights, k, heap);
+  std::make_heap(heap, heap + k, above);
+  for (int i = k; i < count; ++i) {
+    if (weights[i] <= heap[0]) continue;
+    std::pop_heap(heap, heap + k, above);
+    heap[k - 1] = weights[i];
+    std::push_heap(heap, heap + k, above);
+  }
+  return heap[0];
+}
+
+// The weight at which a sum from the top reaches `target`. It reorders the range, in linear time.
+float weightReaching(float* first, float* end, double target) {
+  while (end - first > 1) {
+    float* middle = first + (end - first) / 2;
+    std::nth_element(first, middle, end, std::greater<float>());
+    const double upper = std::accumulate(first, middle, 0.0);
+    if (upper >= target) {
+      end = middle;
+    } else {
+      target -= upper;
+      first = middle;
+    }
+  }
+  return *first;
+}
+
+}  // namespace
+
+Sampler::Sampler(Workspace& work, const Kernels& kernels)
+    : work_(work),
+      kernels_(kernels),
+      stride_(rowStride(work.config.vocabSize)),
+      scratch_(work.pool.threads() * kScratchRows * stride_ * sizeof(float)),
+      lanes_(work.capacity.lanes, {0, std::vector<uint64_t>(divideUp(work.config.vocabSize, 64))}) {}
+
+void Sampler::drawAll(std::vector<Draw>& draws) {
+  work_.pool.forEach(int(draws.size()), [&](int i, int thread) {
+    draws[i] = draw(work_.step->samples[i], work_.logits.as<float>() + i * stride_,
+                    scratch_.as<float>() + thread * kScratchRows * stride_);
+  });
+}
+
+Draw Sampler::draw(const Sample& sample, const float* logits, float* scratch) {
+  float *scores = scratch, *weights = scratch + stride_;
+  std::copy_n(logits, work_.config.vocabSize, scores);
+  applyPenalties(sample, scores);
+
+  Draw draw{};
+  draw.token = kernels_.argMax(scores, work_.capacity.sampledTokens);
+  if (sample.temperature > 0)
+    draw.token = drawRandomly(sample, scores, draw.token, weights, weights + stride_);
+  Lane& lane = lanes_[sample.lane];
+  lane.last = draw.token;
+  lane.seen[draw.token / 64] |= uint64_t{1} << draw.token % 64;
+
+  if (sample.topLogprobs >= 0) {
+    const int count = work_.config.vocabSize;
+    const float highest = logits[kernels_.argMax(logits, count)];
+    const float logSum = highest + std::log(kernels_.exponentials(logits, count, highest, 1, weights));
+    draw.logprob = logits[draw.token] - logSum;
+    findAlternatives(logits, count, sample.topLogprobs, draw);
+    for (int i = 0; i < sample.topLogprobs; ++i) draw.topLogprobs[i] -= logSum;
+  }
+  return draw;
+}
+
+void Sampler::applyPenalties(const Sample& sample, float* scores) {
+  std::vector<uint64_t>& seen = lanes_[sample.lane].seen;
+  if (sample.seenCount >= 0) std::fill(seen.begin(), seen.end(), 0);
+  for (int i = 0; i < sample.seenCount; ++i) {
+    const int token = work_.step->seen[sample.firstSeen + i];
+    seen[token / 64] |= uint64_t{1} << token % 64;
+  }
+  for (size_t word = 0; word < seen.size(); ++word) {
+    for (uint64_t bits = seen[word]; bits; bits &= bits - 1) {
+      scores[word * 64 + __builtin_ctzll(bits)] -= sample.presencePenalty;
+    }
+  }
+  if (sample.banned >= 0) scores[sample.banned] = -INFINITY;
+}
+
+// Works on weights, which are probabilities relative to the best token's and are never NaN.
+int Sampler::drawRandomly(const Sample& sample, const float* scores, int best, float* weights,
+                          float* sorted) const {
+  const int count = work_.capacity.sampledTokens;
+  const float sharpness = 1 / std::max(sample.temperature, 1e-20f);
+  double total = kernels_.exponentials(scores, count, scores[best], sharpness, weights);
+  if (!(total >= 1)) return best;
+
+  float cut = 0;
+  if (sample.topK > 0 && sample.topK < count) cut = kthHighest(weights, count, sample.topK, sorted);
+  if (sample.topP < 1) {
+    // The weights below this bound add up to less than what topP leaves out.
+    const float bound = cut > 0 ? cut : std::min(1.0f, float((1 - sample.topP) * total / count));
+    float* end = std::copy_if(weights, weights + count, sorted, [=](float w) { return w >= bound; });
+    if (cut > 0) total = std::accumulate(sorted, end, 0.0);
+    cut = weightReaching(sorted, end, sample.topP * total);
+  }
+
+  const uint64_t seed = uint64_t(uint32_t(sample.seedHigh)) << 32 | uint32_t(sample.seedLow);
+  float bestScore = gumbelNoise(seed, sample.position, best), bar = std::exp(bestScore);
+  int winner = best;
+  for (int token = 0; token < count; ++token) {
+    // Nearly every token fails this bound on its noise, which needs no logarithm.
+    if (weights[token] < cut || weights[token] * 1.001f < bar * gumbelUniform(seed, sample.position, token)) {
+      continue;
+    }
+    const float score =
+        (scores[token] - scores[best]) * sharpness + gumbelNoise(seed, sample.position, token);
+    if (score > bestScore) bestScore = score, bar = std::exp(score), winner = token;
+  }
+  return winner;
+}
+
+}  // namespace clm

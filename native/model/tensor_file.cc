@@ -1,0 +1,85 @@
+#include "tensor_file.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "error.h"
+
+namespace clm {
+namespace {
+
+size_t elementBytes(DataType type) { return type == DataType::kF32 ? 4 : 2; }
+
+float halfToFloat(uint16_t half) {
+  // A half's exponent and fraction, placed in a float, are its value divided by 2^112.
+  const uint32_t bits = uint32_t(half & 0x7fff) << 13;
+  float magnitude;
+  memcpy(&magnitude, &bits, sizeof magnitude);
+  magnitude *= 0x1p112f;
+  if ((half & 0x7c00) == 0x7c00) magnitude = half & 0x3ff ? NAN : INFINITY;
+  return half & 0x8000 ? -magnitude : magnitude;
+}
+
+[[noreturn]] void refuse(const Tensor& tensor, const std::string& cause) {
+  throw Error("INVALID_CHECKPOINT", "Cannot read tensor " + tensor.name + " from " + tensor.path + ": " +
+                                        cause + ". Copy or download the file again.");
+}
+
+}  // namespace
+
+size_t elementCount(const std::vector<int64_t>& shape) {
+  size_t count = 1;
+  for (int64_t size : shape) count *= size_t(size);
+  return count;
+}
+
+TensorFiles::TensorFiles(const std::vector<Tensor>& tensors) {
+  for (const Tensor& tensor : tensors) {
+    struct stat status;
+    if (stat(tensor.path.c_str(), &status) != 0) refuse(tensor, strerror(errno));
+    if (!S_ISREG(status.st_mode)) refuse(tensor, "it is not a regular file");
+    if (tensor.offset < 0 || tensor.offset > status.st_size ||
+        elementCount(tensor.shape) > size_t(status.st_size - tensor.offset) / elementBytes(tensor.type)) {
+      refuse(tensor, "the file is truncated");
+    }
+    if (!files_.count(tensor.path)) {
+      FILE* file = fopen(tensor.path.c_str(), "rb");
+      if (!file) refuse(tensor, strerror(errno));
+      files_[tensor.path] = {file, fclose};
+    }
+    tensors_[tensor.name] = tensor;
+  }
+}
+
+size_t TensorFiles::readRaw(const Tensor& tensor, size_t first, size_t count, void* out) const {
+  FILE* file = files_.at(tensor.path).get();
+  const size_t size = elementBytes(tensor.type);
+  if (fseeko(file, tensor.offset + first * size, SEEK_SET) != 0 || fread(out, size, count, file) != count) {
+    refuse(tensor, feof(file) ? "the file is truncated" : strerror(errno));
+  }
+  return count * size;
+}
+
+size_t TensorFiles::read(const std::string& name, size_t first, size_t count, float* out) const {
+  const Tensor& tensor = tensors_.at(name);
+  if (tensor.type == DataType::kF32) return readRaw(tensor, first, count, out);
+  std::vector<uint16_t> stored(count);
+  const size_t bytes = readRaw(tensor, first, count, stored.data());
+  const bool half = tensor.type == DataType::kF16;
+  for (size_t i = 0; i < count; ++i) out[i] = half ? halfToFloat(stored[i]) : toFloat(stored[i]);
+  return bytes;
+}
+
+size_t TensorFiles::read(const std::string& name, size_t first, size_t count, bf16* out) const {
+  const Tensor& tensor = tensors_.at(name);
+  if (tensor.type == DataType::kBf16) return readRaw(tensor, first, count, out);
+  std::vector<float> values(count);
+  const size_t bytes = read(name, first, count, values.data());
+  for (size_t i = 0; i < count; ++i) out[i] = toBf16(values[i]);
+  return bytes;
+}
+
+}  // namespace clm

@@ -1,0 +1,45 @@
+// Reads tensors from files whose headers TypeScript has parsed.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "numeric.h"
+
+namespace clm {
+
+enum class DataType { kBf16, kF16, kF32 };
+
+struct Tensor {
+  std::string name, path;
+  int64_t offset = 0;
+  DataType type = DataType::kBf16;
+  std::vector<int64_t> shape;
+};
+
+size_t elementCount(const std::vector<int64_t>& shape);
+
+// Files are read rather than mapped: a mapped file that shrinks would kill the process.
+class TensorFiles {
+ public:
+  // Opens every file, and throws INVALID_CHECKPOINT if a tensor lies outside its own.
+  explicit TensorFiles(const std::vector<Tensor>& tensors);
+
+  const std::map<std::string, Tensor>& tensors() const { return tensors_; }
+
+  // Converts `count` elements, starting at `first`. Returns the bytes that they take in the file.
+  size_t read(const std::string& name, size_t first, size_t count, float* out) const;
+  size_t read(const std::string& name, size_t first, size_t count, bf16* out) const;
+
+ private:
+  size_t readRaw(const Tensor& tensor, size_t first, size_t count, void* out) const;
+
+  std::map<std::string, Tensor> tensors_;
+  std::map<std::string, std::shared_ptr<FILE>> files_;
+};
+
+}  // namespace clm
