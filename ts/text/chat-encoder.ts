@@ -1,0 +1,95 @@
+import type { ChatPrompt } from "../chat.js";
+import { anyOf, type Guard, guardAgainst, removeMarks } from "./marks.js";
+import { templateInput } from "./messages.js";
+import { TAGS } from "./tags.js";
+import type { ChatTemplate } from "./template.js";
+import type { Tokenizer } from "./tokenizer.js";
+import { callOpening, forcedTools, parameterTypes } from "./tool-schema.js";
+import type { EncodedChat, EncodeMemo, ReplyFormat } from "./types.js";
+
+/** Renders and tokenizes chat prompts. */
+export class ChatEncoder {
+  readonly #guard: Guard;
+  /** Matches where a message starts. No word spans such a place, so the pieces tokenize separately. */
+  readonly #messageStart: RegExp;
+  readonly #tagIds = new Map<string, number>();
+
+  constructor(
+    private readonly tokenizer: Tokenizer,
+    private readonly template: ChatTemplate,
+  ) {
+    this.#guard = guardAgainst([...new Set([...tokenizer.controls, ...Object.values(TAGS)])]);
+    const opener = new RegExp(anyOf(tokenizer.controls)).exec(template.generationPrompt) ?? [];
+    const laterResult = `${TAGS.result}(?<=${TAGS.resultEnd}\n${TAGS.result})`;
+    this.#messageStart = new RegExp(`${anyOf(opener)}|${laterResult}`, "g");
+    for (const tag of Object.values(TAGS)) {
+      const id = tokenizer.idOf(tag);
+      if (id !== undefined) this.#tagIds.set(tag, id);
+    }
+  }
+
+  encode(prompt: ChatPrompt, previous?: EncodeMemo): EncodedChat {
+    const { text, reply } = this.#render(prompt);
+    const cuts = [...new Set([0, ...Array.from(text.matchAll(this.#messageStart), (match) => match.index)])];
+    const memo = this.#tokenize(
+      cuts.map((cut, index) => text.slice(cut, cuts[index + 1])),
+      previous,
+    );
+    // What precedes the first opener, such as a start-of-text token, is not a message.
+    const first = text.search(this.#messageStart) === 0 ? 0 : 1;
+    // The ids are a copy, so that their buffer can be transferred.
+    return { ids: memo.ids.slice(), boundaries: memo.offsets.slice(first, -1), memo, reply };
+  }
+
+  #render(prompt: ChatPrompt): { text: string; reply: ReplyFormat } {
+    const { template } = this;
+    const forced = forcedTools(prompt);
+    const thinking = forced.length > 0 ? false : prompt.thinking;
+    let text = template.render({
+      ...templateInput(prompt, template, this.#guard),
+      add_generation_prompt: true,
+      enable_thinking: thinking,
+    });
+    const endsWith = (tag: string) => text.trimEnd().endsWith(tag);
+    // Some templates always open a think block.
+    if (thinking === false && endsWith(TAGS.think)) text += `\n${TAGS.thinkEnd}\n\n`;
+    const mayReason = template.reasons && !endsWith(TAGS.thinkEnd) && forced.length === 0;
+    const reasoning = endsWith(TAGS.think) ? "open" : mayReason ? "possible" : "none";
+
+    const form = template.callForm ?? "hermes";
+    const opening = forced.length > 0 ? callOpening(form, forced, this.#guard) : "";
+    const { tools = [], toolChoice } = prompt;
+    const callTag = form === "llama" ? TAGS.llamaCall : TAGS.call;
+    const calls = {
+      form,
+      separator: template.callSeparator,
+      opening: removeMarks(opening),
+      parameterTypes: parameterTypes(tools),
+    };
+    return {
+      text: text + opening,
+      reply: {
+        reasoning,
+        calls: tools.length > 0 && toolChoice !== "none" ? calls : null,
+        tagIds: this.#tagIds,
+        bannedToken: toolChoice === "none" ? (this.#tagIds.get(callTag) ?? -1) : -1,
+      },
+    };
+  }
+
+  #tokenize(pieces: string[], previous?: EncodeMemo): EncodeMemo {
+    const known = new Map<string, ArrayLike<number>>(
+      previous?.pieces.map((piece, i) => [
+        piece,
+        previous.ids.subarray(previous.offsets[i], previous.offsets[i + 1]),
+      ]),
+    );
+    const words = new Map<string, number[]>();
+    const encoded = pieces.map((piece) => known.get(piece) ?? this.tokenizer.encode(piece, words));
+    const offsets = [0];
+    for (const [index, tokens] of encoded.entries()) offsets.push(offsets[index] + tokens.length);
+    const ids = new Int32Array(offsets[pieces.length]);
+    for (const [index, tokens] of encoded.entries()) ids.set(tokens, offsets[index]);
+    return { pieces, offsets, ids };
+  }
+}

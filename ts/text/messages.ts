@@ -1,0 +1,93 @@
+// Turns OpenAI's messages and tools into what one template can render, with the caller's text guarded.
+import type { ChatPrompt, Message, ToolCall } from "../chat.js";
+import { guardJson, parseArguments } from "./json.js";
+import type { Guard } from "./marks.js";
+import { dumps, lstrip, strip } from "./python.js";
+import { TAGS } from "./tags.js";
+import type { ChatTemplate, TemplateInput, TemplateMessage } from "./template.js";
+
+/** A message's text and reasoning. Some clients leave the reasoning in a block at the start of the text. */
+function textOf(message: Message, template: ChatTemplate): { content: string; reasoning?: string | null } {
+  const parts = message.content ?? "";
+  const content = typeof parts === "string" ? parts : parts.map((part) => part.text).join("");
+  const inline = template.reasons && message.role === "assistant" && message.reasoning_content == null;
+  const end = inline && content.startsWith(TAGS.think) ? content.indexOf(TAGS.thinkEnd) : -1;
+  if (end < 0) return { content, reasoning: message.reasoning_content };
+  return {
+    content: lstrip(content.slice(end + TAGS.thinkEnd.length), "\n"),
+    reasoning: strip(content.slice(TAGS.think.length, end), "\n"),
+  };
+}
+
+/** A call as a model without tool support is told to write it. The arguments stay as they were written. */
+function callText({ function: { name, arguments: text } }: ToolCall, guard: Guard): string {
+  return `${TAGS.call}\n{"name": ${dumps(guard(name))}, "arguments": ${guard(text.trim() || "{}")}}\n${TAGS.callEnd}`;
+}
+
+function convert(message: Message, template: ChatTemplate, guard: Guard): TemplateMessage {
+  const { content, reasoning } = textOf(message, template);
+  const role = message.role === "developer" ? "system" : message.role;
+  // Templates ask whether a field is present, so none may be present and empty.
+  const result: TemplateMessage = { role, content: guard(content) };
+  if (reasoning != null) result.reasoning_content = guard(reasoning);
+  if (message.name) result.name = guard(message.name);
+  if (message.tool_call_id) result.tool_call_id = guard(message.tool_call_id);
+  if (!message.tool_calls?.length) return result;
+  if (template.callForm === null) {
+    const calls = message.tool_calls.map((call) => callText(call, guard)).join("\n");
+    result.content += (content ? template.callSeparator : "") + calls;
+  } else {
+    result.tool_calls = message.tool_calls.map(({ id, function: { name, arguments: text } }) => ({
+      id: guard(id),
+      type: "function",
+      function: { name: guard(name), arguments: parseArguments(text, guard) },
+    }));
+  }
+  return result;
+}
+
+function toolInstructions(tools: unknown[]): string {
+  return [
+    "You can use these tools:",
+    ...tools.map((tool) => dumps(tool)),
+    "",
+    "To use one, write a call in this form and stop. Its result comes in the next message.",
+    TAGS.call,
+    '{"name": "tool name", "arguments": {"parameter": "value"}}',
+    TAGS.callEnd,
+  ].join("\n");
+}
+
+/** For templates without tools: each run of results becomes one user message. */
+function resultsAsText(messages: TemplateMessage[]): TemplateMessage[] {
+  const merged: TemplateMessage[] = [];
+  for (const [index, message] of messages.entries()) {
+    const content = `${TAGS.result}\n${message.content}\n${TAGS.resultEnd}`;
+    if (message.role !== "tool") merged.push(message);
+    else if (messages[index - 1]?.role === "tool") merged[merged.length - 1].content += `\n${content}`;
+    else merged.push({ role: "user", content });
+  }
+  return merged;
+}
+
+/** Makes one system message of those that lead the conversation and of `addition`. */
+function withOneSystem(messages: TemplateMessage[], addition: string[]): TemplateMessage[] {
+  let count = 0;
+  while (messages[count]?.role === "system") count++;
+  const parts = [...messages.slice(0, count).map(({ content }) => content), ...addition];
+  return parts.length === 0
+    ? messages
+    : [{ role: "system", content: parts.join("\n\n") }, ...messages.slice(count)];
+}
+
+/** The `messages` and `tools` that `template` is given for `prompt`. */
+export function templateInput(prompt: ChatPrompt, template: ChatTemplate, guard: Guard): TemplateInput {
+  const messages = prompt.messages.map((message) => convert(message, template, guard));
+  const tools = prompt.tools?.length ? prompt.tools.map((tool) => guardJson(tool, guard)) : undefined;
+  if (template.callForm !== null) {
+    return { messages: template.takesLaterSystem ? messages : withOneSystem(messages, []), tools };
+  }
+  const plain = resultsAsText(messages);
+  if (tools) return { messages: withOneSystem(plain, [toolInstructions(tools)]) };
+  return { messages: template.takesLaterSystem ? plain : withOneSystem(plain, []) };
+}

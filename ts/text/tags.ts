@@ -1,0 +1,11 @@
+/** The tags around reasoning, calls and results. Each may be one token or ordinary text. */
+export const TAGS = {
+  think: "<think>",
+  thinkEnd: "</think>",
+  call: "<tool_call>",
+  callEnd: "</tool_call>",
+  result: "<tool_response>",
+  resultEnd: "</tool_response>",
+  /** Llama may write this before a call. */
+  llamaCall: "<|python_tag|>",
+} as const;
