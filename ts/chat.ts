@@ -31,7 +31,12 @@ export interface AssistantMessage extends Message {
 /** A function that the model may call. `parameters` is a JSON Schema. */
 export interface Tool {
   type: "function";
-  function: { name: string; description?: string; parameters?: Record<string, unknown>; strict?: boolean | null };
+  function: {
+    name: string;
+    description?: string;
+    parameters?: Record<string, unknown>;
+    strict?: boolean | null;
+  };
 }
 
 export type ToolChoice = "auto" | "none" | "required" | { type: "function"; function: { name: string } };
@@ -51,6 +56,8 @@ export interface GenerationOptions {
   seed?: number;
   /** Text that ends the reply and is left out of it. */
   stop?: string | string[];
+  /** Go on past the model's own stop tokens, for replies of a fixed length. */
+  ignoreEos?: boolean;
   /** Report each token's log-probability, with this many likeliest alternatives (0 to 20). */
   logprobs?: number;
   signal?: AbortSignal;
@@ -116,3 +123,18 @@ export type ReplyEvent =
 
 /** What `context.stream` yields: the reply's pieces, then one `finish`. */
 export type StreamEvent = ReplyEvent | ({ type: "finish" } & ChatResult);
+
+export interface CompletionRequest extends GenerationOptions {
+  /** Text, in which control tokens count as such, or token ids. */
+  prompt: string | readonly number[] | Int32Array | Uint32Array;
+}
+
+export interface CompletionResult {
+  text: string;
+  /** Every id that was drawn, a final stop token included. */
+  tokens: number[];
+  /** One entry a token if the request asked for them, else none. */
+  logprobs: TokenLogprob[];
+  finishReason: "stop" | "length";
+  usage: Usage;
+}

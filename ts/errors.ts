@@ -15,6 +15,10 @@ export type ErrorCode =
   | "DEVICE_ERROR"
   | "INVALID_PLAN"
   | "SANDBOX_UNAVAILABLE"
+  | "ENDPOINT_FAILED"
+  | "INVALID_RECORD"
+  | "RECORD_FAILED"
+  | "RUN_IN_USE"
   | "ABORTED"
   | "CLOSED"
   | "INTERNAL";

@@ -1,0 +1,219 @@
+import { type Layout, layOut, type Move, movesInto, sharedPages } from "./layout.js";
+import type { CachedText, Memory } from "./memory.js";
+import { CHECKPOINT_INTERVAL, placeCheckpoints } from "./placement.js";
+import type { Gap, Plan, Prompt } from "./planner.js";
+import type { ReusePolicy } from "./policy.js";
+import { type Checkpoints, State } from "./states.js";
+
+/** Consecutive positions to compute in one step. */
+export interface Segment {
+  start: number;
+  end: number;
+  /** The slot that DeltaNet starts from, or -1. */
+  state: number;
+  /** Slots that receive the state after so many tokens, ascending. */
+  saves: { position: number; slot: number }[];
+}
+
+/**
+ * The cache of one running request. It describes the device as it will be once every submitted step has
+ * run. Only the sequence that allocated a page writes to it, and only past what it has shared.
+ */
+export class Sequence {
+  readonly pages: number[];
+  readonly origins: Map<number, number>;
+  readonly checkpoints: Checkpoints = new Map();
+  /** What is left to compute. While decoding, that is one token at a time. */
+  readonly gaps: Gap[];
+  /** Copies that must be in the step that admits the sequence. */
+  readonly moves: Move[];
+  /** The state that moves along with the work. */
+  readonly running: State | null;
+  readonly #promptLength: number;
+  readonly #exactLength: number;
+  readonly #shifts: Int32Array;
+  /** Where checkpoints are still to be saved, descending. */
+  readonly #marks: number[];
+  /** Where the last message starts. */
+  readonly #tail: number;
+  /** All positions, computed or not. */
+  #length: number;
+  /** The number of tokens that `running` follows, if it holds a state of this text. */
+  #runningAt = -1;
+
+  /** Reserves what `plan` needs, leaving `spare` pages. Without the room, it changes nothing and gives null. */
+  static reserve(
+    memory: Memory,
+    prompt: Prompt,
+    plan: Plan,
+    policy: ReusePolicy,
+    spare: number,
+  ): Sequence | null {
+    const layout = layOut(plan, memory.geometry);
+    const shared = sharedPages(plan.base, layout.sharedTokens, memory.geometry);
+    const read = [...shared.pages, ...shared.origins.values(), ...layout.sourcePages];
+    const fresh = memory.pagesFor(prompt.tokens.length) - shared.pages.length + layout.newOrigins.size;
+    const starts = plan.gaps.flatMap(({ state }) => (state instanceof State ? [state] : []));
+
+    for (const page of read) memory.pages.hold(page);
+    for (const state of starts) memory.states.hold(state);
+    const fits = fresh + spare <= memory.pages.available && (!memory.stateful || memory.states.available > 0);
+    if (!fits) {
+      for (const page of read) memory.pages.release(page);
+      for (const state of starts) memory.states.release(state);
+      return null;
+    }
+    memory.afterStep(() => {
+      for (const page of layout.sourcePages) memory.pages.release(page);
+    });
+    return new Sequence(memory, policy, prompt, plan, layout, shared, fresh);
+  }
+
+  private constructor(
+    readonly memory: Memory,
+    readonly policy: ReusePolicy,
+    prompt: Prompt,
+    plan: Plan,
+    layout: Layout,
+    shared: Pick<CachedText, "pages" | "origins">,
+    fresh: number,
+  ) {
+    this.#length = this.#promptLength = prompt.tokens.length;
+    this.#tail = prompt.boundaries.at(-1) ?? this.#length;
+    this.#exactLength =
+      plan.base.exactLength < plan.prefix
+        ? plan.base.exactLength
+        : (plan.spans[0]?.to ?? Number.POSITIVE_INFINITY);
+    this.gaps = plan.gaps.map((gap) => ({ ...gap }));
+    // Checkpoints are inherited before any eviction, which may take the entries that they come from.
+    this.#inheritCheckpoints(plan);
+    this.#marks = memory.stateful
+      ? placeCheckpoints(prompt, plan, policy, memory.states.total / 2).reverse()
+      : [];
+
+    memory.makeRoom(fresh);
+    this.running = memory.stateful ? memory.states.allocate() : null;
+    this.pages = shared.pages;
+    this.origins = shared.origins;
+    while (this.pages.length < memory.pagesFor(this.#length)) this.pages.push(memory.pages.allocate());
+    for (const index of layout.newOrigins) this.origins.set(index, memory.pages.allocate());
+    this.#shifts = new Int32Array(this.exact ? 0 : this.#length);
+    if (!this.exact) this.#shifts.set(plan.base.shifts.subarray(0, layout.sharedTokens));
+    const target = { pages: this.pages, origins: this.origins, shifts: this.#shifts };
+    this.moves = movesInto(target, layout.runs, memory.geometry);
+  }
+
+  get exact(): boolean {
+    return this.#exactLength === Number.POSITIVE_INFINITY;
+  }
+
+  /** Takes up to `rows` positions off the gaps, for the step being built. */
+  advance(rows: number): Segment[] {
+    const segments: Segment[] = [];
+    for (let left = rows; left > 0 && this.gaps.length > 0; ) {
+      const gap = this.gaps[0];
+      const resumed = gap.state === "running";
+      const segment = this.#take(gap, Math.min(gap.end, gap.start + left));
+      segments.push(segment);
+      left -= segment.end - segment.start;
+      // Segments run side by side, so a later one must not write the state that this one reads.
+      if (resumed || !this.policy.onePass || this.gaps[0]?.state === "running") break;
+    }
+    return segments;
+  }
+
+  /** Adds the position of the token that was sampled last. False if there is no page for it. */
+  extend(): boolean {
+    if (this.memory.pagesFor(this.#length + 1) > this.pages.length) {
+      if (!this.memory.makeRoom(1)) return false;
+      this.pages.push(this.memory.pages.allocate());
+    }
+    this.gaps.push({ start: this.#length, end: ++this.#length, state: this.running ? "running" : "empty" });
+    if (this.#savesReplies && (this.#length - this.#promptLength) % CHECKPOINT_INTERVAL === 0) {
+      this.#marks.push(this.#length);
+    }
+    return true;
+  }
+
+  /** The part that is computed and among `known`, the text's tokens so far. It borrows from the sequence. */
+  text(known: Int32Array): CachedText {
+    const length = Math.min(known.length, this.gaps[0]?.start ?? this.#length);
+    const { originsPerPage } = this.memory.geometry;
+    return {
+      tokens: known.subarray(0, length),
+      pages: this.pages.slice(0, this.memory.pagesFor(length)),
+      shifts: this.#shifts.subarray(0, length),
+      origins: new Map([...this.origins].filter(([index]) => index * originsPerPage < length)),
+      checkpoints: new Map([...this.checkpoints].filter(([at, state]) => at <= length && state.alive)),
+      exactLength: Math.min(length, this.#exactLength),
+      promptLength: Math.min(length, this.#promptLength),
+    };
+  }
+
+  /** Ends the work, turning the running state into a checkpoint. Call `release` once the text is kept. */
+  finish(): void {
+    if (this.running && this.#runningAt > 0 && this.#savesReplies) {
+      this.memory.states.place(this.checkpoints, this.#runningAt, this.running);
+    }
+    this.memory.states.touch(this.checkpoints, this.#tail);
+  }
+
+  release(): void {
+    const { pages, states } = this.memory;
+    for (const page of [...this.pages, ...this.origins.values()].reverse()) pages.release(page);
+    for (const { state } of this.gaps) if (state instanceof State) states.release(state);
+    if (this.running) states.release(this.running);
+    states.dropAll(this.checkpoints);
+  }
+
+  get #savesReplies(): boolean {
+    return this.memory.stateful && this.policy.prefix && this.policy.checkpoints === "edits";
+  }
+
+  #inheritCheckpoints({ base, prefix, previous, spans }: Plan): void {
+    const { states } = this.memory;
+    for (const [position, state] of base.checkpoints) {
+      if (position <= prefix) states.place(this.checkpoints, position, state);
+    }
+    if (previous && this.policy.checkpoints === "edits") {
+      for (const { from, to, length } of spans) {
+        for (let i = 1; i <= length && previous.checkpoints.size > 0; i++) {
+          const state = previous.checkpoints.get(from + i);
+          if (state) states.place(this.checkpoints, to + i, state);
+        }
+      }
+    }
+    states.touch(this.checkpoints, prefix);
+  }
+
+  /** Schedules `gap` up to `end`. */
+  #take(gap: Gap, end: number): Segment {
+    const { states } = this.memory;
+    const { start, state } = gap;
+    const from = state === "running" ? this.running : state instanceof State ? state : null;
+    const segment: Segment = { start, end, state: from?.slot ?? -1, saves: this.#saveCheckpoints(end) };
+    if (state instanceof State) this.memory.afterStep(() => states.release(state));
+
+    if (end === gap.end) this.gaps.shift();
+    else Object.assign(gap, { start: end, state: this.running ? "running" : "empty" });
+    if (this.running && (this.gaps[0]?.state ?? "running") === "running") {
+      segment.saves.push({ position: end, slot: this.running.slot });
+      this.#runningAt = end;
+    }
+    return segment;
+  }
+
+  /** Gives slots to the marks up to `end`, the latest first, as long as slots last. */
+  #saveCheckpoints(end: number): Segment["saves"] {
+    const { states } = this.memory;
+    const due = this.#marks.splice(this.#marks.findLastIndex((position) => position > end) + 1);
+    const saves = due.slice(0, states.available).map((position) => {
+      const state = states.allocate();
+      states.place(this.checkpoints, position, state);
+      this.memory.afterStep(() => states.release(state));
+      return { position, slot: state.slot };
+    });
+    if (saves.length > 0) states.touch(this.checkpoints, this.#tail);
+    return saves.reverse();
+  }
+}

@@ -1,0 +1,28 @@
+#!/usr/bin/env node
+import { createRequire } from "node:module";
+import { Command } from "commander";
+import { ClmError } from "../errors.js";
+import { packagePath } from "../package-root.js";
+import * as build from "./build.js";
+import * as demo from "./demo.js";
+import * as run from "./run.js";
+
+const { version, description } = createRequire(import.meta.url)(packagePath("package.json"));
+const program = new Command("clm")
+  .description(description)
+  .version(version)
+  .showHelpAfterError("(see --help)");
+for (const command of [demo, run, build]) command.register(program);
+
+// A reader such as `head` may leave before the output ends.
+process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+  if (error.code !== "EPIPE") throw error;
+});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (!(error instanceof ClmError)) throw error;
+  console.error(`clm: ${error.message} [${error.code}]`);
+  process.exitCode = error.code === "ABORTED" ? 130 : 1;
+}

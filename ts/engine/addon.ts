@@ -1,0 +1,91 @@
+// The only place that loads native code.
+import { existsSync } from "node:fs";
+import { createRequire } from "node:module";
+import type { ModelConfig, TensorEntry } from "../checkpoint/types.js";
+import { ClmError, type ErrorCode } from "../errors.js";
+import { packagePath } from "../package-root.js";
+import type { Step } from "./step.js";
+
+export type Backend = "cpu" | "cuda";
+
+/** What a device allocates; native/model/config.h explains each field. */
+export interface Capacity {
+  pages: number;
+  states: number;
+  rows: number;
+  lanes: number;
+  tableEntries: number;
+  sampledTokens: number;
+}
+
+export interface Sizes {
+  pageTokens: number;
+  originsPerPage: number;
+  pageBytes: number;
+  stateBytes: number;
+  workspaceBytes: number;
+}
+
+export interface NativeDevice {
+  /** Null gives seeded random weights. `onBytes` is first called, with 0, once the tensors have passed. */
+  load(tensors: TensorEntry[] | null, onBytes: (bytes: number) => void): void;
+  /** Checks the step and queues it. Each step ends in one call of `onStep`, in order. */
+  submit(step: Step): void;
+  close(): void;
+}
+
+export type OnStep = (error: Error | null, draws?: Int32Array) => void;
+
+export interface Addon {
+  describe(device: number): { name: string; freeBytes: number; totalBytes: number };
+  measure(config: ModelConfig, capacity: Capacity): Sizes;
+  Device: new (
+    config: ModelConfig,
+    capacity: Capacity,
+    options: { device: number; threads: number },
+    onStep: OnStep,
+  ) => NativeDevice;
+}
+
+export const ADDON_PATHS: Record<Backend, string> = {
+  cpu: packagePath("build/Release/clm_cpu.node"),
+  cuda: packagePath("build-cuda/Release/clm_cuda.node"),
+};
+
+const ADVICE: Record<Backend, string> = {
+  cpu: "Run `npx clm build`.",
+  cuda: 'Install the CUDA toolkit and run `npx clm build --cuda`, or ask for device "cpu".',
+};
+
+export function loadAddon(backend: Backend): Addon {
+  const name = `The ${backend.toUpperCase()} addon`;
+  if (!existsSync(ADDON_PATHS[backend])) {
+    throw new ClmError("ADDON_MISSING", `${name} has not been built. ${ADVICE[backend]}`);
+  }
+  try {
+    return createRequire(import.meta.url)(ADDON_PATHS[backend]);
+  } catch (cause) {
+    throw new ClmError(
+      "ADDON_MISSING",
+      `${name} does not load: ${(cause as Error).message}. ${ADVICE[backend]}`,
+      {
+        cause,
+      },
+    );
+  }
+}
+
+/** Gives an error of the addon its class. */
+export function fromNative(error: unknown): unknown {
+  const { code, message } = error as { code?: ErrorCode; message: string };
+  return error instanceof ClmError || !code ? error : new ClmError(code, message);
+}
+
+/** Runs calls into the addon. */
+export function native<T>(call: () => T): T {
+  try {
+    return call();
+  } catch (error) {
+    throw fromNative(error);
+  }
+}

@@ -1,0 +1,127 @@
+import { EventEmitter, on } from "node:events";
+import type {
+  ChatRequest,
+  ChatResult,
+  CompletionRequest,
+  CompletionResult,
+  PromptUsage,
+  ReplyEvent,
+  StreamEvent,
+} from "../chat.js";
+import { abortError, ClmError } from "../errors.js";
+import type { Channel } from "./channel.js";
+import { type CheckedRequest, readChatRequest, readCompletionRequest } from "./requests.js";
+import type { EngineInfo } from "./types.js";
+
+/** Closes the contexts that were dropped without it. */
+const abandoned = new FinalizationRegistry<{ channel: Channel; context: number }>(({ channel, context }) =>
+  channel.notify("closeContext", { context }),
+);
+
+/** One evolving conversation. Its calls run one after another, in the order in which they were made. */
+export class Context implements AsyncDisposable {
+  readonly #channel: Channel;
+  readonly #id: number;
+  #closing: Promise<void> | null = null;
+
+  /** @internal Contexts come from `engine.createContext` and `context.fork`. */
+  constructor(
+    channel: Channel,
+    id: number,
+    /** The engine's. */
+    readonly info: Readonly<EngineInfo>,
+  ) {
+    this.#channel = channel;
+    this.#id = id;
+    abandoned.register(this, { channel, context: id }, this);
+  }
+
+  /** Answers `messages`, reusing what the policy allows of the context's earlier text. */
+  async chat(request: ChatRequest): Promise<ChatResult> {
+    const calledAt = process.hrtime.bigint();
+    return this.#generate(readChatRequest(request), calledAt);
+  }
+
+  /** The same as `chat`, piece by piece. It starts with the loop, and leaving the loop cancels it. */
+  async *stream(request: ChatRequest): AsyncGenerator<StreamEvent, void> {
+    const calledAt = process.hrtime.bigint();
+    const checked = readChatRequest(request);
+    const leaving = new AbortController();
+    const signal = AbortSignal.any(checked.signal ? [checked.signal, leaving.signal] : [leaving.signal]);
+    const source = new EventEmitter();
+    const batches = on(source, "events", { close: ["end"] });
+    const result = this.#generate({ ...checked, signal }, calledAt, (events) =>
+      source.emit("events", events),
+    );
+    const end = (): boolean => source.emit("end");
+    result.then(end, end);
+    try {
+      for await (const [events] of batches) {
+        if (signal.aborted) throw abortError(signal);
+        yield* events as ReplyEvent[];
+      }
+      yield { type: "finish", ...(await result) };
+    } finally {
+      leaving.abort();
+    }
+  }
+
+  /** Continues raw text or token ids, with no chat template. */
+  async complete(request: CompletionRequest): Promise<CompletionResult> {
+    const calledAt = process.hrtime.bigint();
+    const { message, ...rest } = await this.#generate(
+      readCompletionRequest(request, this.info.vocabSize),
+      calledAt,
+    );
+    return { text: message.content, ...rest } as CompletionResult;
+  }
+
+  /** The token counts that a request would have now, without running it. The prompt may be over-long. */
+  async plan(request: ChatRequest | CompletionRequest): Promise<PromptUsage> {
+    const raw = (request as CompletionRequest | undefined)?.prompt !== undefined;
+    const { input, signal } = raw
+      ? readCompletionRequest(request, this.info.vocabSize)
+      : readChatRequest(request);
+    return this.#channel.call("plan", { context: this.#open(), input }, { signal });
+  }
+
+  /** A branch that starts with this context's cache, as the calls made so far leave it. */
+  fork(): Context {
+    const child = this.#channel.nextId();
+    this.#channel.notify("fork", { context: this.#open(), child });
+    return new Context(this.#channel, child, this.info);
+  }
+
+  /** Drops the moved state, and all cached text that no other context uses. The next reply is exact. */
+  async forget(): Promise<void> {
+    await this.#channel.call("forget", { context: this.#open() });
+  }
+
+  /** Waits for the calls made so far, then releases the context's cache. */
+  close(): Promise<void> {
+    abandoned.unregister(this);
+    // It can fail only because the engine has gone, and the cache with it.
+    this.#closing ??= this.#channel.call("closeContext", { context: this.#id }).catch(() => {});
+    return this.#closing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** The context's id, for as long as it takes calls. */
+  #open(): number {
+    if (this.#closing) throw new ClmError("CLOSED", "The context is closed. Create another.");
+    this.#channel.requireOpen();
+    return this.#id;
+  }
+
+  async #generate(
+    { input, options, signal }: CheckedRequest,
+    calledAt: bigint,
+    onUpdate?: (events: ReplyEvent[]) => void,
+  ): Promise<ChatResult> {
+    const request = { context: this.#open(), input, options, stream: onUpdate !== undefined, calledAt };
+    return this.#channel.call("generate", request, { signal, onUpdate });
+  }
+}

@@ -1,0 +1,93 @@
+// Which device an engine takes, and how its memory is divided.
+import { existsSync } from "node:fs";
+import { freemem, totalmem } from "node:os";
+import { parameterCount } from "../checkpoint/cost.js";
+import type { ModelConfig } from "../checkpoint/types.js";
+import { ClmError } from "../errors.js";
+import { formatBytes } from "../format.js";
+import { type Addon, type Backend, type Capacity, native, type Sizes } from "./addon.js";
+
+const GIB = 2 ** 30;
+const MAX_PAGES = 2 ** 18;
+const MAX_STATES = 2 ** 12;
+const STATE_SHARE = 0.6;
+
+/** The shape of a step. `rowsBesideDecode` bounds how long a prompt can delay the replies under way. */
+export const STEP_LIMITS = {
+  cpu: { rows: 2048, rowsBesideDecode: 256, lanes: 64 },
+  cuda: { rows: 8192, rowsBesideDecode: 2048, lanes: 256 },
+} as const;
+
+export interface DeviceChoice {
+  backend: Backend;
+  index: number;
+}
+
+/** Whether the process can see an NVIDIA GPU, on Linux or under WSL, without loading any CUDA code. */
+export function hasNvidiaGpu(): boolean {
+  if (["", "-1"].includes(process.env.CUDA_VISIBLE_DEVICES ?? "all")) return false;
+  return existsSync("/dev/nvidiactl") || existsSync("/usr/lib/wsl/lib/libcuda.so.1");
+}
+
+export function chooseDevice(device: string): DeviceChoice {
+  if (device === "cpu" || (device === "auto" && !hasNvidiaGpu())) return { backend: "cpu", index: 0 };
+  return { backend: "cuda", index: Number(device.split(":")[1] ?? 0) };
+}
+
+function freeHostBytes(): number {
+  // Other systems count their file cache as used.
+  const free = process.platform === "linux" ? freemem() : totalmem();
+  return Math.min(
+    free,
+    (process.constrainedMemory() || Number.POSITIVE_INFINITY) - process.memoryUsage.rss(),
+  );
+}
+
+export interface MemoryRequest extends DeviceChoice {
+  config: ModelConfig;
+  sampledTokens: number;
+  cacheBytes?: number;
+}
+
+/** A GPU gives the cache all that is left. A host is shared, so there it takes room for a few contexts. */
+function defaultCacheBytes({ backend, config }: MemoryRequest, sizes: Sizes, left: number): number {
+  if (backend === "cuda") return left - Math.min(GIB, left / 4);
+  const context = (Math.min(config.maxPositions, 32_768) / sizes.pageTokens) * sizes.pageBytes;
+  return Math.min(left / 2, Math.max(2 * GIB, 3 * context + 128 * sizes.stateBytes));
+}
+
+/** Sizes the pools, or refuses a model that does not fit. */
+export function planMemory(addon: Addon, request: MemoryRequest): { capacity: Capacity; sizes: Sizes } {
+  const { backend, config, sampledTokens } = request;
+  const { rows, lanes } = STEP_LIMITS[backend];
+  const tableEntries = lanes * Math.min(MAX_PAGES, Math.ceil(config.maxPositions / 64));
+  const least = { pages: 1, states: config.deltaNet ? 1 : 0, rows, lanes, tableEntries, sampledTokens };
+  const sizes = native(() => addon.measure(config, least));
+  const { pageBytes, stateBytes, pageTokens } = sizes;
+
+  const free = backend === "cpu" ? freeHostBytes() : native(() => addon.describe(request.index)).freeBytes;
+  const fixed = 2 * parameterCount(config) + sizes.workspaceBytes;
+  const smallest = pageBytes + stateBytes;
+  const cacheBytes =
+    request.cacheBytes ?? Math.max(smallest, defaultCacheBytes(request, sizes, free - fixed));
+  if (fixed + cacheBytes > free) {
+    throw new ClmError(
+      "OUT_OF_MEMORY",
+      `The model does not fit: it needs ${formatBytes(fixed)} and its cache ${formatBytes(cacheBytes)}, but ` +
+        `the ${backend === "cpu" ? "host" : "GPU"} has ${formatBytes(free)} free. ` +
+        (fixed + smallest > free ? "Use a smaller model or a larger device." : "Lower cacheBytes."),
+    );
+  }
+  if (cacheBytes < smallest) {
+    throw new ClmError(
+      "INVALID_ARGUMENT",
+      `cacheBytes is ${cacheBytes}, and this model needs ${smallest} for its first ${pageTokens} tokens. Raise it.`,
+    );
+  }
+
+  // A state weighs as much as some 2,000 tokens of pages, and a context wants one for each message.
+  const forStates = Math.min(cacheBytes - pageBytes, cacheBytes * STATE_SHARE);
+  const states = stateBytes && Math.max(1, Math.min(MAX_STATES, Math.floor(forStates / stateBytes)));
+  const pages = Math.min(MAX_PAGES, Math.floor((cacheBytes - states * stateBytes) / pageBytes));
+  return { capacity: { ...least, pages, states }, sizes };
+}

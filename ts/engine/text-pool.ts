@@ -1,0 +1,45 @@
+import { availableParallelism } from "node:os";
+import { Piscina } from "piscina";
+import type { Checkpoint } from "../checkpoint/types.js";
+import { fromWire } from "../errors.js";
+import { packagePath } from "../package-root.js";
+import type { Vocabulary } from "../text/types.js";
+import type { Outcome, Prepared, PrepareTask } from "./text-worker.js";
+
+/** Renders, tokenizes and diffs on other threads, so that no prompt delays a step. */
+export class TextPool {
+  readonly #pool: Piscina;
+
+  constructor(checkpoint: Checkpoint) {
+    // A fixed number, since a worker that exits when idle has to load the tokenizer again.
+    const threads = Math.max(1, Math.min(4, Math.floor(availableParallelism() / 2)));
+    this.#pool = new Piscina({
+      filename: packagePath("dist/engine/text-worker.js"),
+      workerData: { ...checkpoint, tensors: null },
+      minThreads: threads,
+      maxThreads: threads,
+    });
+    // A worker that dies is replaced, and its task fails by itself.
+    this.#pool.on("error", () => {});
+  }
+
+  vocabulary(): Promise<Vocabulary> {
+    return this.#run("vocabulary", {});
+  }
+
+  async prepare(task: PrepareTask): Promise<Prepared> {
+    const { input, memo, previous } = task;
+    if (!(input instanceof Int32Array) || previous) return this.#run("default", task);
+    return { prompt: { tokens: input, boundaries: [], candidates: [] }, memo, reply: null };
+  }
+
+  close(): Promise<void> {
+    return this.#pool.destroy();
+  }
+
+  async #run<T>(name: string, task: object): Promise<T> {
+    const outcome: Outcome<T> = await this.#pool.run(task, { name });
+    if ("error" in outcome) throw fromWire(outcome.error);
+    return outcome.value;
+  }
+}

@@ -1,0 +1,58 @@
+// A Piscina worker. It keeps nothing between tasks: a context sends along what it had last time.
+import { workerData } from "piscina";
+import { findSpans } from "../cache/diff.js";
+import type { Prompt } from "../cache/planner.js";
+import type { ChatPrompt } from "../chat.js";
+import type { Checkpoint } from "../checkpoint/types.js";
+import { toWire, type WireError } from "../errors.js";
+import { type Codec, type EncodeMemo, loadCodec, type ReplyFormat, type Vocabulary } from "../text/index.js";
+
+/** A prompt in any of its forms. */
+export type PromptInput = ChatPrompt | string | Int32Array;
+
+export interface PrepareTask {
+  input: PromptInput;
+  memo?: EncodeMemo;
+  /** The text to find surviving spans in. */
+  previous?: Int32Array;
+}
+
+export interface Prepared {
+  prompt: Prompt;
+  memo?: EncodeMemo;
+  /** Null for a raw prompt. */
+  reply: ReplyFormat | null;
+}
+
+export type Outcome<T> = { value: T } | { error: WireError };
+
+const loading = loadCodec(workerData as Checkpoint);
+// A failure is reported by the first task.
+loading.catch(() => {});
+
+async function withCodec<T>(task: (codec: Codec) => T): Promise<Outcome<T>> {
+  try {
+    return { value: task(await loading) };
+  } catch (error) {
+    return { error: toWire(error) };
+  }
+}
+
+export function vocabulary(): Promise<Outcome<Vocabulary>> {
+  return withCodec((codec) => codec.vocabulary);
+}
+
+export default function prepare({ input, memo, previous }: PrepareTask): Promise<Outcome<Prepared>> {
+  return withCodec((codec) => {
+    const raw = typeof input === "string" ? codec.encodeText(input) : input;
+    const encoded =
+      raw instanceof Int32Array
+        ? { ids: raw, boundaries: [], memo, reply: null }
+        : codec.encodeChat(raw, memo);
+    const { ids: tokens, boundaries, ...rest } = encoded;
+    return {
+      prompt: { tokens, boundaries, candidates: previous ? findSpans(previous, tokens) : [] },
+      ...rest,
+    };
+  });
+}

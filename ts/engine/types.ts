@@ -1,0 +1,61 @@
+import type { PoolStats } from "../cache/pages.js";
+import type { ReuseName, ReusePolicy } from "../cache/policy.js";
+import type { PromptUsage } from "../chat.js";
+import type { ModelCost } from "../checkpoint/cost.js";
+import type { ModelConfig, Progress } from "../checkpoint/types.js";
+
+export interface EngineOptions {
+  /** A folder, a Hugging Face id, or `random:<shape>`. */
+  model: string;
+  /** `auto`, the default, takes the first NVIDIA GPU if the machine has one. */
+  device?: "auto" | "cpu" | "cuda" | `cuda:${number}`;
+  /** Device memory for keys, values and states. */
+  cacheBytes?: number;
+  /** Threads of the CPU back end. By default, one for each core that the process may use. */
+  threads?: number;
+  onProgress?: (progress: Progress) => void;
+  /** Cancels the download and the load. It has no effect once the engine is open. */
+  signal?: AbortSignal;
+}
+
+export interface ContextOptions {
+  /** `exact` by default. */
+  reuse?: ReuseName | ReusePolicy;
+  /** Contexts that name the same namespace share exact prefixes. Without one, only forks do. */
+  namespace?: string;
+}
+
+/** What an engine runs, and on what. */
+export interface EngineInfo {
+  model: string;
+  family: ModelConfig["family"];
+  device: "cpu" | `cuda:${number}`;
+  deviceName: string;
+  threads: number;
+  vocabSize: number;
+  /** The most that a prompt and its reply may hold: the model's positions, or the cache if that is less. */
+  maxContextTokens: number;
+  cacheBytes: number;
+  pageBytes: number;
+  /** Of one DeltaNet checkpoint; 0 on dense models. */
+  stateBytes: number;
+  cost: ModelCost;
+}
+
+/** Sums since the engine opened. */
+export interface EngineTotals extends PromptUsage {
+  requests: number;
+  generatedTokens: number;
+  steps: number;
+  preemptions: number;
+}
+
+export interface EngineStats {
+  pages: PoolStats;
+  states: PoolStats;
+  /** Requests that have their memory, and those that wait for it. */
+  running: number;
+  waiting: number;
+  contexts: number;
+  totals: EngineTotals;
+}

@@ -1,0 +1,10 @@
+export * from "./agent/index.js";
+export type { PoolStats } from "./cache/pages.js";
+export { type ReuseName, type ReusePolicy, reusePolicies } from "./cache/policy.js";
+export type * from "./chat.js";
+export { type ModelCost, turnFlops } from "./checkpoint/cost.js";
+export type { Progress } from "./checkpoint/types.js";
+export type { Context } from "./engine/context.js";
+export { createEngine, type Engine } from "./engine/engine.js";
+export type { ContextOptions, EngineInfo, EngineOptions, EngineStats } from "./engine/types.js";
+export { ClmError, type ErrorCode } from "./errors.js";
