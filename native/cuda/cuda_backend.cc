@@ -1,0 +1,264 @@
+// The CUDA back end. All work goes to one stream, so steps, uploads and weight writes run in the order
+// in which they were asked for, and a step is queued without waiting for the one before it.
+#include <algorithm>
+
+#include "../model/backend.h"
+#include "graphs.h"
+#include "kernels/kernels.h"
+#include "layout.h"
+#include "products.h"
+#include "runtime.h"
+
+namespace clm {
+namespace gpu {
+namespace {
+
+// Enough for a step's plan unless it lists very many moves or seen tokens, and then the buffer grows.
+size_t firstPlanBytes(const Capacity& capacity) {
+  return (size_t{1} << 20) + sizeof(int32_t) * size_t(capacity.tableEntries);
+}
+
+class CudaBackend final : public Backend {
+ public:
+  // `device` is current.
+  CudaBackend(const Config& config, const Capacity& capacity, int device)
+      : config_(config), capacity_(capacity), device_(device) {
+    for (int i = 0; i < kMaxStepsInFlight; i++) results_.emplace_back(capacity.lanes * sizeof(Draw));
+    frame_.shape = shapeOf(config, capacity);
+    frame_.memory = layOutMemory(config, capacity, [this](size_t bytes, BufferKind kind) {
+      return allocate(bytes, kind == BufferKind::kZeroed);
+    });
+    const std::vector<u64> turns = turnsPerPosition(config);
+    upload(frame_.memory.turns, turns.data(), turns.size() * sizeof(u64));
+    reservePlan(firstPlanBytes(capacity));
+  }
+
+  // The members free everything, on this device and once nothing is running. If the constructor throws
+  // instead, freeing device memory waits for the little that it queued.
+  ~CudaBackend() override {
+    cudaSetDevice(device_);
+    cudaStreamSynchronize(stream_.get());
+  }
+
+  Matrix createMatrix(int rows, int cols) override {
+    enter();
+    return {allocate(size_t(rows) * cols * sizeof(bf16), true), rows, cols};
+  }
+
+  void writeRows(const Matrix& matrix, int firstRow, int rows, const bf16* source) override {
+    enter();
+    upload(static_cast<bf16*>(matrix.data) + size_t(firstRow) * matrix.cols, source,
+           size_t(rows) * matrix.cols * sizeof(bf16));
+  }
+
+  void randomize(const Matrix& matrix, uint64_t seed, float bound) override {
+    enter();
+    gpu::randomize(stream_.get(), matrix, seed, bound);
+  }
+
+  Vector createVector(int size) override {
+    enter();
+    return static_cast<Vector>(allocate(size * sizeof(float), true));
+  }
+
+  void writeVector(Vector vector, const std::vector<float>& source) override {
+    enter();
+    upload(vector, source.data(), source.size() * sizeof(float));
+  }
+
+  PendingStep start(const Step& step, const std::function<void()>& forward) override {
+    enter();
+    const PackedStep packed(step, config_, capacity_);
+    reservePlan(packed.bytes());
+    frame_.plan = packed.write(planImage_, plan_.get());
+    upload(plan_.get(), planImage_.data(), planImage_.size());
+    stepRows_ = int(step.tokens.size());
+
+    moveTokens(stream_.get(), frame_);
+    if (stepRows_ > 0) runForward(forward, packed.replayable());
+    // A pass that was abandoned may never have named the head.
+    if (!step.samples.empty() && head_.data) drawSamples(step.samples);
+    return returnDraws(step.samples.size());
+  }
+
+  void embed(const Matrix& table) override { gpu::embed(pass_, frame_, table); }
+
+  void project(Vector norm, const Matrix& weights, Vector bias) override {
+    normalizeRows(pass_, frame_, norm, bias, weights.rows);
+    products_.multiply(pass_, frame_.memory.projected, frame_.memory.normed, frame_.plan.rows.count, weights,
+                       bias != nullptr);
+  }
+
+  void attention(const AttentionWeights& weights) override {
+    rotateAndCache(pass_, frame_, weights);
+    attendPrefill(pass_, frame_, weights.index);
+    attendDecode(pass_, frame_, weights.index);
+  }
+
+  void deltaNet(const DeltaNetWeights& weights) override {
+    convolve(pass_, frame_, weights);
+    solveChunks(pass_, frame_, weights);
+    scanChunks(pass_, frame_, weights.index);
+    stepDeltaRule(pass_, frame_, weights);
+    gateDeltaNet(pass_, frame_, weights.norm);
+  }
+
+  void gatedMlp(Vector norm, const Matrix& weights) override {
+    project(norm, weights, nullptr);
+    gateMlp(pass_, frame_);
+  }
+
+  void addOutput(const Matrix& weights) override {
+    products_.multiply(pass_, frame_.memory.residual, frame_.memory.mixed, frame_.plan.rows.count, weights,
+                       true);
+  }
+
+  // What sampling launches depends on the step's settings, so it stays out of the graphs: `start` does
+  // it after the pass.
+  void sample(Vector norm, const Matrix& head) override {
+    finalNorm_ = norm;
+    head_ = head;
+  }
+
+  std::vector<float> read(Activation activation, int width) override {
+    enter();
+    if (pass_) passReads_ = true;
+    const size_t count = size_t(stepRows_) * width;
+    if (activation == Activation::kResidual) return download(frame_.memory.residual, count);
+    const std::vector<bf16> values =
+        download(activation == Activation::kProjected ? frame_.memory.projected : frame_.memory.mixed, count);
+    std::vector<float> result(count);
+    std::transform(values.begin(), values.end(), result.begin(), toFloat);
+    return result;
+  }
+
+ private:
+  // The current device belongs to the thread, and the caller's may be new.
+  void enter() const { check(cudaSetDevice(device_), "select the GPU"); }
+
+  void synchronize() const { check(cudaStreamSynchronize(stream_.get()), "finish queued work"); }
+
+  void* allocate(size_t bytes, bool zeroed) {
+    void* memory = allocations_.emplace_back(allocateDevice(bytes)).get();
+    if (zeroed) check(cudaMemsetAsync(memory, 0, bytes, stream_.get()), "clear memory");
+    return memory;
+  }
+
+  void upload(void* target, const void* source, size_t bytes) {
+    uploader_.copy(target, source, bytes, stream_.get());
+  }
+
+  template <class T>
+  std::vector<T> download(const T* source, size_t count) const {
+    std::vector<T> values(count);
+    check(cudaMemcpyAsync(values.data(), source, count * sizeof(T), cudaMemcpyDeviceToHost, stream_.get()),
+          "copy from the GPU");
+    synchronize();
+    return values;
+  }
+
+  // One buffer serves both steps in flight: the second's upload is queued behind the first's kernels.
+  void reservePlan(size_t bytes) {
+    if (bytes <= planBytes_) return;
+    bytes = std::max(bytes, 2 * planBytes_);
+    synchronize();
+    graphs_.clear();
+    plan_ = allocateDevice(bytes);
+    planBytes_ = bytes;
+  }
+
+  void runForward(const std::function<void()>& forward, bool replayable) {
+    const auto issue = [&](cudaStream_t stream) {
+      pass_ = stream;
+      forward();
+      pass_ = nullptr;
+    };
+    if (replayable && !passReads_) return graphs_.run(frame_.plan.rows.count, stream_.get(), issue);
+    issue(stream_.get());
+  }
+
+  void drawSamples(const std::vector<Sample>& samples) {
+    const cudaStream_t stream = stream_.get();
+    const auto any = [&](auto needs) { return std::any_of(samples.begin(), samples.end(), needs); };
+    normalizeSamples(stream, frame_, finalNorm_);
+    products_.multiply(stream, frame_.memory.logits, frame_.memory.normed, int(samples.size()), head_, false);
+    if (any([](const Sample& sample) { return sample.seenCount >= 0; })) replaceSeen(stream, frame_);
+    if (any(needsSurvey)) surveyLogits(stream, frame_);
+    for (const Cut cut : {Cut::kTopK, Cut::kTopP}) {
+      if (any([&](const Sample& sample) { return hasCut(sample, cut); })) findCut(stream, frame_, cut);
+    }
+    drawTokens(stream, frame_);
+  }
+
+  // The step that last used this mailbox has been waited for, since no more are ever in flight.
+  PendingStep returnDraws(size_t count) {
+    Mailbox& result = results_[nextResult_];
+    if (count > 0) {
+      check(cudaMemcpyAsync(result.data(), frame_.memory.draws, count * sizeof(Draw), cudaMemcpyDeviceToHost,
+                            stream_.get()),
+            "copy from the GPU");
+    }
+    result.lendTo(stream_.get());
+    nextResult_ = (nextResult_ + 1) % kMaxStepsInFlight;
+    return [this, &result, count] {
+      enter();
+      result.wait();
+      const Draw* draws = static_cast<const Draw*>(result.data());
+      return std::vector<Draw>(draws, draws + count);
+    };
+  }
+
+  const Config config_;
+  const Capacity capacity_;
+  const int device_;
+
+  Stream stream_ = createStream();
+  Uploader uploader_;
+  std::vector<Mailbox> results_;
+  int nextResult_ = 0;
+  Products products_;
+  std::vector<DeviceMemory> allocations_;
+  DeviceMemory plan_;
+  size_t planBytes_ = 0;
+  std::vector<char> planImage_;
+  Graphs graphs_;
+
+  Frame frame_;
+  int stepRows_ = 0;             // without padding
+  cudaStream_t pass_ = nullptr;  // where the operations of the forward pass under way are queued
+  bool passReads_ = false;       // a pass that reads activations waits for them, so it cannot be recorded
+  Vector finalNorm_ = nullptr;
+  Matrix head_;
+};
+
+}  // namespace
+}  // namespace gpu
+
+DeviceInfo describeDevice(int device) {
+  DeviceInfo info;
+  info.name = gpu::openDevice(device).name;
+  gpu::check(cudaMemGetInfo(&info.freeBytes, &info.totalBytes), "measure free memory");
+  return info;
+}
+
+size_t workspaceBytes(const Config& config, const Capacity& capacity) {
+  // The driver's share: kernels loaded on first use, graphs, and the rounding of every allocation, four
+  // a layer, up to 2 MiB.
+  const size_t overhead = (size_t{384} << 20) + config.layers.size() * (size_t{8} << 20);
+  size_t total = overhead + gpu::Products::kWorkspaceBytes + gpu::firstPlanBytes(capacity);
+  gpu::layOutMemory(config, capacity, [&](size_t bytes, gpu::BufferKind kind) {
+    if (kind != gpu::BufferKind::kCache) total += bytes;
+    return nullptr;
+  });
+  return total;
+}
+
+std::unique_ptr<Backend> createBackend(const Config& config, const Capacity& capacity,
+                                       const BackendOptions& options) {
+  // A model that no GPU can run is refused as such, with or without one.
+  gpu::shapeOf(config, capacity);
+  gpu::openDevice(options.device);
+  return std::make_unique<gpu::CudaBackend>(config, capacity, options.device);
+}
+
+}  // namespace clm

@@ -1,0 +1,113 @@
+// What every kernel is given, by value: the model's shape, the back end's memory and the step's plan.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../model/numeric.h"
+#include "plan.h"
+
+namespace clm::gpu {
+
+// The type that CUDA's 64-bit atomics take.
+using u64 = unsigned long long;
+
+// The only size of a DeltaNet key or value head that the kernels take.
+constexpr int kDeltaSize = 128;
+// Sampling gives each block this many tokens of one sample.
+constexpr int kSliceTokens = 2048;
+constexpr int kCutBins = 2048;
+
+// The parts of Config and Capacity that kernels need.
+struct Shape {
+  int hiddenSize, mlpSize, vocabSize, sampledTokens;
+  float normEpsilon;
+
+  int attentionLayers, queryHeads, kvHeads, headSize, queryStride, attentionWidth;
+  int rotaryPairs, originsPerPage;
+  float ropeAmplitude;
+  bool outputGate;
+
+  int deltaNetLayers, keyHeads, valueHeads, convChannels, deltaNetWidth;
+
+  CLM_SCALAR int group() const { return queryHeads / kvHeads; }
+  CLM_SCALAR int slices() const { return divideUp(vocabSize, kSliceTokens); }
+  CLM_SCALAR int seenWords() const { return divideUp(vocabSize, 32); }
+  // A query's partial result: its weighted values, its highest score, the sum of its weights, padding.
+  CLM_SCALAR int partialWidth() const { return headSize + 4; }
+};
+
+// All that the scan needs to know of one row and value head, apart from q, k and v. Columns are the
+// rows of its chunk. See kernels/delta_solve.cu.
+struct alignas(16) SolvedRow {
+  bf16 solve[kChunkRows], attend[kChunkRows];
+  float fromStart, toEnd;  // the decay from before the chunk through this row, and from here to its end
+};
+
+// What one block of sampling found in its slice. Candidates are explained in kernels/sample.cuh.
+struct SliceResult {
+  float highest, sum;  // of the raw logits, and of exp(logit - highest)
+  u64 best;
+  u64 top[kMaxTopLogprobs];
+};
+
+// What the sampling kernels hand to each other for one sample.
+struct SampleState {
+  u64 bins[kCutBins];  // zero between launches
+  uint32_t arrived;    // blocks that have finished; zero between launches
+  uint32_t prefix;     // the digits of the cut that are known so far
+  u64 remaining;       // the weight still to be found among keys with that prefix
+  uint32_t floor;      // tokens whose key is lower are cut
+  float highest;       // of the adjusted logits
+  float logSum;        // of the exponentials of the raw logits
+};
+
+// Device memory. The rows of an activation are as wide as the operation that wrote them.
+struct Memory {
+  bf16* pages;       // [page][attention layer][kv head][keys, values][kPageTokens][headSize]
+  float* recurrent;  // [slot][DeltaNet layer][value head][value][key]
+  bf16* windows;     // [slot][DeltaNet layer][kConvTaps - 1][convChannels], oldest first
+  u64* turns;        // [rotaryPairs], in 2^-64 turns for each position
+
+  float* residual;
+  bf16* normed;
+  bf16* projected;
+  bf16* prepared;  // rotated queries, or convolved q, k and v
+  bf16* mixed;
+  float* partials;    // [partial buffer][kv head][kPrefillQueries][partialWidth]
+  SolvedRow* solved;  // [row][value head]
+
+  float* logits;          // [sample][vocabSize]
+  SliceResult* slices;    // [sample][slice]
+  SampleState* sampling;  // [sample]
+  Draw* draws;            // [sample]
+  int32_t* lastTokens;    // [lane]
+  uint32_t* seen;         // [lane][seenWords], a bit for each token
+};
+
+struct Frame {
+  Shape shape;
+  Memory memory;
+  Plan plan;
+
+  // One head's keys in a page. Its values follow them; in a page of origins, those take both places.
+  CLM_SCALAR bf16* keys(int page, int layer, int kvHead) const {
+    const size_t head = (size_t(page) * shape.attentionLayers + layer) * shape.kvHeads + kvHead;
+    return memory.pages + head * 2 * valuesOffset();
+  }
+  CLM_SCALAR int valuesOffset() const { return kPageTokens * shape.headSize; }
+  CLM_SCALAR bf16* keyAt(int slot, int layer, int kvHead) const {
+    return keys(slot / kPageTokens, layer, kvHead) + slot % kPageTokens * shape.headSize;
+  }
+
+  CLM_SCALAR float* state(int slot, int layer, int valueHead) const {
+    const size_t head = (size_t(slot) * shape.deltaNetLayers + layer) * shape.valueHeads + valueHead;
+    return memory.recurrent + head * kDeltaSize * kDeltaSize;
+  }
+  CLM_SCALAR bf16* window(int slot, int layer) const {
+    return memory.windows +
+           (size_t(slot) * shape.deltaNetLayers + layer) * (kConvTaps - 1) * shape.convChannels;
+  }
+};
+
+}  // namespace clm::gpu

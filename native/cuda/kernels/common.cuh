@@ -1,0 +1,154 @@
+// Launches, wide loads and stores, reductions and activation functions.
+#pragma once
+
+#include <primitives.cuh>
+#include <type_traits>
+
+#include "../runtime.h"
+#include "kernels.h"
+
+#define CLM_DEVICE __device__ __forceinline__
+
+namespace clm::gpu {
+
+constexpr int kWarpSize = 32;
+
+struct NoSharedMemory {};
+
+// Queues `kernel` with a `Shared` for each block. An empty grid is no work.
+template <class Shared = NoSharedMemory, class Kernel, class... Arguments>
+void launch(Kernel kernel, cudaStream_t stream, dim3 grid, int threads, const Arguments&... arguments) {
+  constexpr size_t bytes = std::is_empty_v<Shared> ? 0 : sizeof(Shared);
+  static_assert(bytes <= 99 * 1024, "Consumer cards give a block 99 KB.");
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+  if (bytes > 48 * 1024) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(bytes)),
+          "reserve shared memory");
+  }
+  check(launchKernel(kernel, grid, threads, bytes, stream, arguments...), "launch a kernel");
+}
+
+// Calls `body` with the head size as a compile-time constant.
+template <class Body>
+void withHeadSize(int headSize, Body body) {
+  if (headSize == 64) return body(std::integral_constant<int, 64>());
+  if (headSize == 128) return body(std::integral_constant<int, 128>());
+  body(std::integral_constant<int, 256>());
+}
+
+CLM_DEVICE int laneIndex() { return threadIdx.x % kWarpSize; }
+CLM_DEVICE int warpIndex() { return threadIdx.x / kWarpSize; }
+
+// N consecutive values, aligned so that they move in as few accesses as possible.
+template <int N>
+struct alignas(N < 4 ? 4 * N : 16) Floats {
+  float values[N];
+  CLM_DEVICE float& operator[](int index) { return values[index]; }
+  CLM_DEVICE float operator[](int index) const { return values[index]; }
+};
+
+template <int N>
+struct alignas(2 * N) Packed {
+  uint32_t pairs[N / 2];
+};
+
+// The first (0) or second (1) value of a pair of bf16.
+CLM_DEVICE float unpack(uint32_t pair, int which) {
+  return __uint_as_float(which ? pair & 0xffff0000u : pair << 16);
+}
+
+template <int N>
+CLM_DEVICE Floats<N> load(const bf16* source) {
+  const Packed<N> packed = *reinterpret_cast<const Packed<N>*>(source);
+  Floats<N> result;
+#pragma unroll
+  for (int i = 0; i < N; i++) result[i] = unpack(packed.pairs[i / 2], i % 2);
+  return result;
+}
+
+template <int N>
+CLM_DEVICE Floats<N> load(const float* source) {
+  return *reinterpret_cast<const Floats<N>*>(source);
+}
+
+template <int N>
+CLM_DEVICE void store(bf16* target, const Floats<N>& values) {
+  Packed<N> packed;
+#pragma unroll
+  for (int i = 0; i < N / 2; i++) packed.pairs[i] = packPair(values[2 * i], values[2 * i + 1]);
+  *reinterpret_cast<Packed<N>*>(target) = packed;
+}
+
+template <int N>
+CLM_DEVICE void store(float* target, const Floats<N>& values) {
+  *reinterpret_cast<Floats<N>*>(target) = values;
+}
+
+template <int N>
+CLM_DEVICE void copy(bf16* target, const bf16* source) {
+  *reinterpret_cast<Packed<N>*>(target) = *reinterpret_cast<const Packed<N>*>(source);
+}
+
+template <int N>
+CLM_DEVICE float dot(const Floats<N>& a, const Floats<N>& b) {
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < N; i++) sum += a[i] * b[i];
+  return sum;
+}
+
+struct Sum {
+  template <class T>
+  CLM_DEVICE T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  CLM_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
+  CLM_DEVICE u64 operator()(u64 a, u64 b) const { return a > b ? a : b; }
+};
+
+// Reduces over each aligned run of `Lanes` lanes; every lane gets its run's result.
+template <int Lanes, class T, class Combine>
+CLM_DEVICE T reduceLanes(T value, Combine combine) {
+#pragma unroll
+  for (int mask = Lanes / 2; mask > 0; mask /= 2) value = combine(value, shuffleXor(value, mask));
+  return value;
+}
+
+struct ReductionSpace {
+  u64 warps[kWarpSize];
+};
+
+// Reduces over the block; every thread gets the result. `space` is free again on return.
+template <class T, class Combine>
+CLM_DEVICE T reduceBlock(T value, Combine combine, ReductionSpace& space) {
+  T* warps = reinterpret_cast<T*>(space.warps);
+  value = reduceLanes<kWarpSize>(value, combine);
+  if (laneIndex() == 0) warps[warpIndex()] = value;
+  __syncthreads();
+  value = warps[0];
+  for (int warp = 1; warp < int(blockDim.x) / kWarpSize; warp++) value = combine(value, warps[warp]);
+  __syncthreads();
+  return value;
+}
+
+// The factor that RMSNorm scales by.
+CLM_DEVICE float inverseRms(float sumOfSquares, int size, float epsilon) {
+  return rsqrtf(sumOfSquares / size + epsilon);
+}
+
+CLM_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+CLM_DEVICE float silu(float x) { return x * sigmoid(x); }
+
+// The cosine and sine of `position` times a frequency given in 2^-64 turns. The product wraps around
+// at a whole turn, so the angle is reduced exactly and is as precise at position 262,144 as at 1.
+CLM_DEVICE Floats<2> rotation(u64 turns, int position) {
+  const int32_t fraction = int32_t(turns * u64(int64_t(position)) >> 32);
+  Floats<2> result;
+  sincospif(float(fraction) * (1.0f / 2147483648.0f), &result[1], &result[0]);
+  return result;
+}
+
+}  // namespace clm::gpu

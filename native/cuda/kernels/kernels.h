@@ -1,0 +1,50 @@
+// Each function queues one operation on `stream`, and is explained in the file that holds its kernel.
+// One whose list of work is empty queues nothing.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "../../model/backend.h"
+#include "../frame.h"
+
+namespace clm::gpu {
+
+void randomize(cudaStream_t stream, const Matrix& matrix, uint64_t seed, float bound);
+void moveTokens(cudaStream_t stream, const Frame& frame);
+
+void embed(cudaStream_t stream, const Frame& frame, const Matrix& table);
+// normed = rmsNorm(residual). With a bias, also sets each row of projected, `biasSize` wide, to it.
+void normalizeRows(cudaStream_t stream, const Frame& frame, Vector norm, Vector bias = nullptr,
+                   int biasSize = 0);
+// The same for the row of each sample, in the samples' order.
+void normalizeSamples(cudaStream_t stream, const Frame& frame, Vector norm);
+void gateMlp(cudaStream_t stream, const Frame& frame);
+
+void rotateAndCache(cudaStream_t stream, const Frame& frame, const AttentionWeights& weights);
+void attendPrefill(cudaStream_t stream, const Frame& frame, int layer);
+void attendDecode(cudaStream_t stream, const Frame& frame, int layer);
+// `queries` is the most that any task of `work` has.
+void mergeAttention(cudaStream_t stream, const Frame& frame, const AttentionWork& work, int queries);
+
+void convolve(cudaStream_t stream, const Frame& frame, const DeltaNetWeights& weights);
+void solveChunks(cudaStream_t stream, const Frame& frame, const DeltaNetWeights& weights);
+void scanChunks(cudaStream_t stream, const Frame& frame, int layer);
+void stepDeltaRule(cudaStream_t stream, const Frame& frame, const DeltaNetWeights& weights);
+void gateDeltaNet(cudaStream_t stream, const Frame& frame, Vector norm);
+
+enum class Cut { kTopK, kTopP };
+
+CLM_SCALAR bool hasCut(const Sample& sample, Cut cut) {
+  return sample.temperature > 0 && (cut == Cut::kTopK ? sample.topK > 0 : sample.topP < 1);
+}
+CLM_SCALAR bool needsSurvey(const Sample& sample) {
+  return sample.topLogprobs >= 0 || hasCut(sample, Cut::kTopP);
+}
+
+// In this order. All but the last pass over samples that do not need them.
+void replaceSeen(cudaStream_t stream, const Frame& frame);
+void surveyLogits(cudaStream_t stream, const Frame& frame);
+void findCut(cudaStream_t stream, const Frame& frame, Cut cut);
+void drawTokens(cudaStream_t stream, const Frame& frame);
+
+}  // namespace clm::gpu

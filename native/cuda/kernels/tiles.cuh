@@ -1,0 +1,106 @@
+// Matrix products by one warp in 16x16 blocks, over tiles in shared memory.
+#pragma once
+
+#include "common.cuh"
+
+namespace clm::gpu {
+
+// Sixteen bytes of padding put the eight rows of a matrix load in different banks.
+template <int Rows, int Cols>
+struct alignas(16) Tile {
+  bf16 at[Rows][Cols + 8];
+};
+
+// Starts the whole block copying the first `Cols` columns of a tile. `source(row)` is asked only for
+// the first `rows` rows, of which there is at least one; the others become zeros.
+template <int Cols, int Rows, int TileCols, class Source>
+CLM_DEVICE void copyRowsAsync(Tile<Rows, TileCols>& tile, int rows, int threads, Source source) {
+  constexpr int kPieces = Cols / 8;
+#pragma unroll 4
+  for (int piece = threadIdx.x; piece < Rows * kPieces; piece += threads) {
+    const int row = piece / kPieces, col = piece % kPieces * 8;
+    copyAsync(&tile.at[row][col], source(row < rows ? row : 0) + col, row < rows);
+  }
+}
+
+// The same for all columns, from rows that lie `stride` apart.
+template <int Rows, int Cols>
+CLM_DEVICE void copyTileAsync(Tile<Rows, Cols>& tile, int rows, int threads, const bf16* first, int stride) {
+  copyRowsAsync<Cols>(tile, rows, threads, [&](int row) { return first + size_t(row) * stride; });
+}
+
+// 16x16 floats spread over a warp. A lane's element e lies at (blockRow(e), blockCol(e)), so elements
+// 2i and 2i + 1 are neighbours in a row, and four adjacent lanes hold two whole rows.
+using Block = Floats<8>;
+
+CLM_DEVICE int blockHalf(int element) { return element / 2 % 2; }
+CLM_DEVICE int blockRow(int element) { return laneIndex() / 4 + 8 * blockHalf(element); }
+CLM_DEVICE int blockCol(int element) { return laneIndex() % 4 * 2 + element % 2 + element / 4 * 8; }
+
+// The factors of a product, 16x16 bf16. A Left is laid out as a Block is, so one product's result
+// feeds the next without leaving the registers.
+struct Left {
+  uint32_t pairs[4];
+  CLM_DEVICE float operator[](int element) const { return unpack(pairs[element / 2], element % 2); }
+};
+
+struct Right {
+  uint32_t pairs[4];
+};
+
+CLM_DEVICE Left toLeft(const Block& block) {
+  Left left;
+#pragma unroll
+  for (int i = 0; i < 4; i++) left.pairs[i] = packPair(block[2 * i], block[2 * i + 1]);
+  return left;
+}
+
+// The row that this lane names when the four 8x8 quarters of a block are taken down, then across...
+template <class AnyTile>
+CLM_DEVICE const bf16* quartersDown(const AnyTile& tile, int row, int col) {
+  return &tile.at[row + laneIndex() % 16][col + laneIndex() / 16 * 8];
+}
+
+// ...and across, then down.
+template <class AnyTile>
+CLM_DEVICE const bf16* quartersAcross(const AnyTile& tile, int row, int col) {
+  return &tile.at[row + laneIndex() / 16 * 8 + laneIndex() % 8][col + laneIndex() / 8 % 2 * 8];
+}
+
+// Each of these loads the block whose corner is tile.at[row][col], as it lies or transposed.
+template <class AnyTile>
+CLM_DEVICE Left loadLeft(const AnyTile& tile, int row, int col) {
+  Left left;
+  loadMatrices(left.pairs, quartersDown(tile, row, col));
+  return left;
+}
+
+template <class AnyTile>
+CLM_DEVICE Left loadLeftTransposed(const AnyTile& tile, int row, int col) {
+  Left left;
+  loadMatricesTransposed(left.pairs, quartersAcross(tile, row, col));
+  return left;
+}
+
+// A Right's pairs run down its columns, so it is the plain one that needs the transposing load.
+template <class AnyTile>
+CLM_DEVICE Right loadRight(const AnyTile& tile, int row, int col) {
+  Right right;
+  loadMatricesTransposed(right.pairs, quartersDown(tile, row, col));
+  return right;
+}
+
+template <class AnyTile>
+CLM_DEVICE Right loadRightTransposed(const AnyTile& tile, int row, int col) {
+  Right right;
+  loadMatrices(right.pairs, quartersAcross(tile, row, col));
+  return right;
+}
+
+// sum += left · right
+CLM_DEVICE void multiplyAdd(Block& sum, const Left& left, const Right& right) {
+  tensorMultiplyAdd(sum.values, left.pairs, right.pairs[0], right.pairs[1]);
+  tensorMultiplyAdd(sum.values + 4, left.pairs, right.pairs[2], right.pairs[3]);
+}
+
+}  // namespace clm::gpu

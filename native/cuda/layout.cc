@@ -1,0 +1,103 @@
+#include "layout.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <type_traits>
+
+#include "../model/error.h"
+
+namespace clm::gpu {
+namespace {
+
+void requireSupport(bool supported, const char* needs, int found) {
+  if (supported) return;
+  throw Error("UNSUPPORTED_MODEL", std::string("The CUDA kernels need ") + needs + ", and this model's is " +
+                                       std::to_string(found) + ". Use device \"cpu\".");
+}
+
+}  // namespace
+
+Shape shapeOf(const Config& config, const Capacity& capacity) {
+  const int headSize = config.headSize;
+  requireSupport(headSize == 64 || headSize == 128 || headSize == 256, "a head size of 64, 128 or 256",
+                 headSize);
+  requireSupport(config.rotarySize() % 16 == 0, "a rotary size that is a multiple of 16",
+                 config.rotarySize());
+  if (config.count(LayerKind::kDeltaNet) > 0) {
+    requireSupport(config.keySize == kDeltaSize, "a DeltaNet key size of 128", config.keySize);
+    requireSupport(config.valueSize == kDeltaSize, "a DeltaNet value size of 128", config.valueSize);
+  }
+
+  Shape shape;
+  shape.hiddenSize = config.hiddenSize;
+  shape.mlpSize = config.mlpSize;
+  shape.vocabSize = config.vocabSize;
+  shape.sampledTokens = capacity.sampledTokens;
+  shape.normEpsilon = config.normEpsilon;
+
+  shape.attentionLayers = config.count(LayerKind::kAttention);
+  shape.queryHeads = config.queryHeads;
+  shape.kvHeads = config.kvHeads;
+  shape.headSize = headSize;
+  shape.queryStride = config.queryStride();
+  shape.attentionWidth = config.attentionWidth();
+  shape.rotaryPairs = config.rotarySize() / 2;
+  shape.originsPerPage = config.originsPerPage();
+  shape.ropeAmplitude = config.ropeAmplitude;
+  shape.outputGate = config.outputGate;
+
+  shape.deltaNetLayers = config.count(LayerKind::kDeltaNet);
+  shape.keyHeads = config.keyHeads;
+  shape.valueHeads = config.valueHeads;
+  shape.convChannels = config.convChannels();
+  shape.deltaNetWidth = config.deltaNetWidth();
+  return shape;
+}
+
+Memory layOutMemory(const Config& config, const Capacity& capacity,
+                    const std::function<void*(size_t bytes, BufferKind)>& allocate) {
+  const Shape shape = shapeOf(config, capacity);
+  const auto take = [&](auto*& buffer, size_t count, BufferKind kind = BufferKind::kScratch) {
+    using Pointer = std::remove_reference_t<decltype(buffer)>;
+    buffer = count ? static_cast<Pointer>(allocate(count * sizeof *buffer, kind)) : nullptr;
+  };
+  const size_t rows = capacity.rows, lanes = capacity.lanes;
+  const size_t stateLayers = size_t(capacity.states) * shape.deltaNetLayers;
+  const int queryWidth = shape.queryHeads * shape.headSize;
+
+  Memory memory;
+  take(memory.pages, capacity.pages * config.pageElements(), BufferKind::kCache);
+  take(memory.recurrent, stateLayers * config.recurrentElements(), BufferKind::kCache);
+  take(memory.windows, stateLayers * config.convElements(), BufferKind::kCache);
+  take(memory.turns, shape.rotaryPairs);
+
+  take(memory.residual, rows * shape.hiddenSize);
+  take(memory.normed, std::max(rows, lanes) * shape.hiddenSize);
+  take(memory.projected, rows * std::max({shape.attentionWidth, shape.deltaNetWidth, 2 * shape.mlpSize}));
+  take(memory.prepared, rows * std::max(queryWidth, shape.convChannels));
+  take(memory.mixed, rows * std::max({queryWidth, shape.valueHeads * kDeltaSize, shape.mlpSize}));
+  take(memory.partials,
+       size_t(partialBuffers(config)) * shape.kvHeads * kPrefillQueries * shape.partialWidth());
+  take(memory.solved, rows * shape.valueHeads);
+
+  take(memory.logits, lanes * shape.vocabSize);
+  take(memory.slices, lanes * shape.slices());
+  take(memory.draws, lanes);
+  take(memory.sampling, lanes, BufferKind::kZeroed);
+  take(memory.lastTokens, lanes, BufferKind::kZeroed);
+  take(memory.seen, lanes * shape.seenWords(), BufferKind::kZeroed);
+  return memory;
+}
+
+std::vector<u64> turnsPerPosition(const Config& config) {
+  std::vector<u64> turns;
+  for (double frequency : config.ropeFrequencies) {
+    // Whole turns are dropped, leaving between minus and plus half of one.
+    const double fraction = std::remainder(frequency / 6.283185307179586, 1.0);
+    turns.push_back(u64(std::llround(std::ldexp(fraction, 63))) * 2);
+  }
+  return turns;
+}
+
+}  // namespace clm::gpu

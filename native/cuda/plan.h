@@ -1,0 +1,123 @@
+// The host plans and the device runs: a Step becomes flat lists of work, one entry for each block.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "../model/numeric.h"
+#include "../model/step.h"
+
+namespace clm::gpu {
+
+// Queries that one attention block takes: 16 for each warp in prefill, 16 in all in decode.
+constexpr int kPrefillQueries = 64;
+constexpr int kDecodeQueries = 16;
+// Attention splits long key ranges until about this many blocks have work: two for each multiprocessor
+// of a large card.
+constexpr int kAttentionBlocks = 256;
+constexpr int kSpanRows = 16;
+constexpr int kChunkRows = 32;
+
+CLM_SCALAR constexpr int divideUp(int count, int size) { return (count + size - 1) / size; }
+
+struct Row {
+  int32_t token;  // as in Step::tokens
+  int32_t position;
+  int32_t slot;  // where its key and value go; -1 on a padding row
+};
+
+// Some queries of one segment against some of its pages, for each kv head. The query heads that share
+// a kv head are packed together: query q of a segment is head q % group of row q / group.
+struct AttentionTask {
+  int32_t firstRow, position, table;  // the segment's
+  int32_t firstQuery, queries;        // a padding task has no queries
+  int32_t firstPage, endPage;         // indices into the segment's table
+  // `parts` tasks share these queries. If that is more than one, this one leaves its result in partial
+  // buffer `partial`; theirs are consecutive.
+  int32_t parts, partial;
+};
+
+// Up to kSpanRows rows of a segment for the convolution, from `offset` rows into it.
+struct Span {
+  Segment segment;
+  int32_t offset;
+};
+
+// Up to kChunkRows rows for the delta rule. Chunks end at saves, so all of these follow the last row.
+struct Chunk {
+  int32_t firstRow, rows;
+  int32_t firstSave, saves;
+};
+
+// The chunks of one segment, and the slot that they start from.
+struct Scan {
+  int32_t firstChunk, chunks, state;
+};
+
+// Device memory.
+template <class T>
+struct List {
+  const T* items = nullptr;
+  int count = 0;
+  CLM_SCALAR const T& operator[](int index) const { return items[index]; }
+};
+
+struct AttentionWork {
+  List<AttentionTask> tasks;
+  List<AttentionTask> merges;  // the first task of each set that has several parts
+};
+
+struct Plan {
+  List<Row> rows;
+  AttentionWork decode, prefill;  // segments of one row, and the others
+  List<Span> spans;
+  List<Segment> singles;  // the segments of one row; a padding entry has no rows
+  List<Chunk> chunks;
+  List<Scan> scans;
+  List<Save> saves;
+  List<int32_t> tables;
+  List<Move> moves;
+  List<Sample> samples;
+  List<int32_t> seen;
+};
+
+// The most partial buffers that one launch of attention fills, for each kv head.
+int partialBuffers(const Config& config);
+
+// A step's lists, packed for one copy to the device.
+//
+// A decode step, whose segments all have one row, is padded to one of a few sizes. Everything that its
+// forward pass is launched with (addresses, counts, grids) then depends on that size alone, whatever
+// the lengths of the contexts, so one recorded graph serves all steps of that size.
+class PackedStep {
+ public:
+  PackedStep(const Step& step, const Config& config, const Capacity& capacity);
+
+  bool replayable() const { return replayable_; }
+  size_t bytes() const;
+  // Fills `image` with the bytes that must be copied to `device` for the result to be valid.
+  Plan write(std::vector<char>& image, const void* device) const;
+
+ private:
+  struct AttentionLists {
+    std::vector<AttentionTask> tasks, merges;
+  };
+
+  void planAttention(AttentionLists& lists, bool decode, const Config& config);
+  void planDeltaNet(const Segment& segment);
+  void pad(const Config& config, const Capacity& capacity);
+  template <class Visit>
+  void forEachList(Plan& plan, Visit visit) const;
+
+  const Step& step_;
+  bool replayable_ = false;
+  std::vector<Row> rows_;
+  AttentionLists decode_, prefill_;
+  std::vector<Span> spans_;
+  std::vector<Segment> singles_;
+  std::vector<Chunk> chunks_;
+  std::vector<Scan> scans_;
+  std::vector<Save> saves_;
+};
+
+}  // namespace clm::gpu

@@ -1,0 +1,100 @@
+// Everything that only a GPU can do. Kernels include this as <primitives.cuh>, so that the tests can
+// put test/native/shim/primitives.cuh in its place and run the same kernels on the host.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+namespace clm::gpu {
+
+// All 32 lanes of a warp must reach each shuffle, matrix load and product together.
+template <class T>
+__device__ __forceinline__ T shuffleXor(T value, int laneMask) {
+  return __shfl_xor_sync(0xffffffffu, value, laneMask);
+}
+
+template <class T>
+__device__ __forceinline__ T shuffleFrom(T value, int lane) {
+  return __shfl_sync(0xffffffffu, value, lane);
+}
+
+__device__ __forceinline__ uint32_t sharedAddress(const void* pointer) {
+  return uint32_t(__cvta_generic_to_shared(pointer));
+}
+
+// Loads four 8x8 matrices of 16-bit values from shared memory. Lane l names row l % 8 of matrix l / 8,
+// and gets from each matrix the two values at row l / 4, columns 2 * (l % 4) and the next.
+__device__ __forceinline__ void loadMatrices(uint32_t (&pairs)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+               : "r"(sharedAddress(row))
+               : "memory");
+}
+
+// The same with each matrix transposed.
+__device__ __forceinline__ void loadMatricesTransposed(uint32_t (&pairs)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+               : "r"(sharedAddress(row))
+               : "memory");
+}
+
+// c[16][8] += a[16][16] · b[16][8], from bf16 into float. With g = lane / 4 and t = 2 * (lane % 4):
+//   a holds the pairs at (g, t), (g + 8, t), (g, t + 8), (g + 8, t + 8), each running along its row;
+//   b0 and b1 hold the pairs at (t, g) and (t + 8, g), each running down its column;
+//   c holds (g, t), (g, t + 1), (g + 8, t), (g + 8, t + 1).
+__device__ __forceinline__ void tensorMultiplyAdd(float* c, const uint32_t (&a)[4], uint32_t b0,
+                                                  uint32_t b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Starts a copy of 16 aligned bytes from global to shared memory. Unless `valid`, it reads nothing and
+// writes zeros.
+__device__ __forceinline__ void copyAsync(void* shared, const void* global, bool valid) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(shared)),
+               "l"(__cvta_generic_to_global(global)), "r"(valid ? 16 : 0)
+               : "memory");
+}
+
+// Closes this thread's current group of copies, which may be empty.
+__device__ __forceinline__ void commitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all but this thread's newest `Pending` groups. Other threads' copies need a barrier too.
+template <int Pending>
+__device__ __forceinline__ void waitForCopies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// Rounds two floats to bf16, to nearest even. The instruction takes the upper half first.
+__device__ __forceinline__ uint32_t packPair(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ __forceinline__ float fastExp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// The block's shared memory. Kernels declare none of their own, so that the tests can poison all of it.
+template <class Shared>
+__device__ __forceinline__ Shared& sharedMemory() {
+  extern __shared__ __align__(128) unsigned char sharedBytes[];
+  return *reinterpret_cast<Shared*>(sharedBytes);
+}
+
+template <class... Parameters, class... Arguments>
+cudaError_t launchKernel(void (*kernel)(Parameters...), dim3 grid, int threads, size_t sharedBytes,
+                         cudaStream_t stream, const Arguments&... arguments) {
+  kernel<<<grid, threads, sharedBytes, stream>>>(arguments...);
+  return cudaGetLastError();
+}
+
+}  // namespace clm::gpu
