@@ -1,0 +1,166 @@
+import { execFileSync, spawnSync } from "node:child_process";
+import { once } from "node:events";
+import fs from "node:fs";
+import net from "node:net";
+import path from "node:path";
+import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { type AgentOptions, bubblewrap, type Sandbox } from "../../ts/agent/index.js";
+import { FINISH } from "./script.js";
+import { hasBubblewrap, only, play, tempFolder } from "./support.js";
+
+afterEach(() => vi.unstubAllEnvs());
+
+/** Runs under the default settings. */
+const confined = (commands: string[], options: Partial<AgentOptions> = {}) =>
+  play(commands, { sandbox: undefined, ...options });
+
+/** A server on loopback, and a command that greets it. */
+async function listener() {
+  const visits: unknown[] = [];
+  const server = net.createServer((socket) => visits.push(socket.end("hello\n")));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close());
+  return { visits, greet: `cat < /dev/tcp/127.0.0.1/${(server.address() as net.AddressInfo).port}` };
+}
+
+describe.skipIf(!hasBubblewrap)("bubblewrap", () => {
+  test("the workspace and /tmp are writable and last, and the context file is where the paper has it", async () => {
+    const { seen, workspace } = await confined([
+      "echo a > kept; echo b > /tmp/note; cd /tmp; export X=1",
+      "cat note; echo $X $LIVE_CTX; awk 'BEGIN{print 1+1}'; node -p 1+2; echo mine > $LIVE_CTX",
+    ]);
+    expect(seen[1]).toMatch(/^b\n1 \/tmp\/\.live_ctx\/LIVE_CTX_MAIN\.txt\n2\n3\n\[edit 1 applied/);
+    expect(fs.readFileSync(path.join(workspace, "kept"), "utf8")).toBe("a\n");
+  });
+
+  test("files outside the workspace cannot be read or written, directly or through a link", async () => {
+    const [parent, home, out] = [tempFolder(), tempFolder(), tempFolder()];
+    const workspace = path.join(parent, "project");
+    fs.mkdirSync(workspace);
+    for (const folder of [parent, home]) fs.writeFileSync(path.join(folder, "private"), "swordfish");
+    fs.symlinkSync(path.join(parent, "private"), path.join(workspace, "link"));
+    vi.stubEnv("HOME", home);
+    const targets = ["../private", "link", `${home}/private`, `${out}/events.jsonl`];
+    const { seen } = await confined(
+      [
+        ...targets.map((file) => `cat ${file}`),
+        ...targets.map((file) => `echo x > ${file}`),
+        "test -w /usr || test -w /etc || test -w /",
+      ],
+      { workspace, out },
+    );
+    expect(seen).toEqual(Array(9).fill(expect.stringContaining("[exit status 1]")));
+    for (const folder of [parent, home])
+      expect(fs.readFileSync(path.join(folder, "private"), "utf8")).toBe("swordfish");
+  });
+
+  test("the network is out of reach unless asked for", async () => {
+    const { visits, greet } = await listener();
+    expect((await confined([greet])).seen[0]).toContain("Connection refused");
+    expect(visits).toHaveLength(0);
+    expect((await confined([greet], { sandbox: bubblewrap({ network: true }) })).seen[0]).toMatch(/^hello/);
+  });
+
+  test("the host's environment is hidden, in /proc too", async () => {
+    vi.stubEnv("HOST_ONLY", "swordfish");
+    const { seen } = await confined(["env; cat /proc/[0-9]*/environ"]);
+    expect(seen[0]).toContain("HOME=/tmp");
+    expect(seen[0]).not.toContain("swordfish");
+  });
+
+  test("more folders can be shown, read-only", async () => {
+    const folder = tempFolder();
+    fs.writeFileSync(path.join(folder, "data"), "shown\n");
+    const { seen } = await confined([`cat ${folder}/data; echo x > ${folder}/data`], {
+      sandbox: bubblewrap({ readOnly: [folder] }),
+    });
+    expect(seen[0]).toMatch(/^shown\n.*Read-only file system/);
+  });
+
+  test("git can commit, but its hooks and config cannot be changed or replaced", async () => {
+    const workspace = tempFolder();
+    execFileSync("git", ["init", "-q", "--template=", workspace]);
+    const config = fs.readFileSync(path.join(workspace, ".git/config"), "utf8");
+    const attempts = [
+      "echo x > .git/hooks/pre-commit",
+      "git config core.pager x",
+      "mv .git other",
+      "rmdir .git/hooks",
+    ];
+    const commit = "touch f; git add f && git -c user.name=a -c user.email=a@example.com commit -qm made";
+    const { seen } = await confined([...attempts, commit, "echo ../other > .git/commondir"], { workspace });
+    expect(seen.map((text) => text.includes("[exit status"))).toEqual([true, true, true, true, false, false]);
+    expect(fs.readFileSync(path.join(workspace, ".git/config"), "utf8")).toBe(config);
+    expect(fs.existsSync(path.join(workspace, ".git/commondir"))).toBe(false);
+    expect(execFileSync("git", ["log", "--format=%s"], { cwd: workspace, encoding: "utf8" })).toBe("made\n");
+  });
+});
+
+describe.each(["none", "bubblewrap"] as const)("containment with sandbox %s", (sandbox) => {
+  const contained = test.skipIf(sandbox === "bubblewrap" && !hasBubblewrap);
+
+  contained("endless output is stopped", async () => {
+    const { seen } = await play(["yes"], { sandbox });
+    expect(seen[0]).toContain("[cut off: more than 16 MiB of output]");
+    expect(seen[0].length).toBeLessThan(10_500);
+  });
+
+  contained("hung and left-over children are killed", async () => {
+    const workspace = tempFolder();
+    const linger = "(trap '' TERM; flock -s held sleep 300) &";
+    const { seen } = await play([`${linger} sleep 0.1; echo left`, `${linger} echo hung; wait`], {
+      sandbox,
+      workspace,
+      commandSeconds: 1.5,
+    });
+    expect(seen[0]).toMatch(/^left\n\[context/);
+    expect(seen[1]).toMatch(/^hung\n\[cut off: timed out after 1.5 s\]/);
+    expect(spawnSync("flock", ["-w", "20", "held", "true"], { cwd: workspace }).status).toBe(0);
+  });
+});
+
+test("without bubblewrap the run refuses, and names the install command and the way out", async () => {
+  const bin = tempFolder();
+  for (const name of ["bash", "cat"]) fs.symlinkSync(`/bin/${name}`, path.join(bin, name));
+  vi.stubEnv("PATH", bin);
+  await expect(confined([])).rejects.toMatchObject({
+    code: "SANDBOX_UNAVAILABLE",
+    message: expect.stringMatching(/apt install bubblewrap.*--sandbox none/),
+  });
+});
+
+test("without a sandbox, variables named like secrets are still left out", async () => {
+  vi.stubEnv("SOME_API_KEY", "swordfish");
+  vi.stubEnv("PLAIN", "visible");
+  expect((await play(["echo $PLAIN$SOME_API_KEY"])).seen[0]).toMatch(/^visible\n/);
+});
+
+test("a record inside the workspace is refused, also through a link", async () => {
+  const [workspace, elsewhere] = [tempFolder(), tempFolder()];
+  fs.symlinkSync(workspace, path.join(elsewhere, "link"));
+  await expect(play([], { workspace, out: path.join(elsewhere, "link/run") })).rejects.toThrow(
+    "apart from the workspace",
+  );
+  expect(fs.readdirSync(workspace)).toEqual([]);
+});
+
+test("a sandbox of the caller's own runs the commands and is closed", async () => {
+  const close = vi.fn(async () => {});
+  const sandbox: Sandbox = {
+    name: "mine",
+    open: async ({ workspace }) => ({
+      mountOf: (folder) => folder,
+      async exec({ script, onOutput }) {
+        const { stdout, status } = spawnSync("bash", ["-c", script], {
+          cwd: workspace,
+          env: { WHERE: "mine" },
+        });
+        onOutput(stdout);
+        return status ?? 1;
+      },
+      close,
+    }),
+  };
+  const { answer, events } = await play([`${FINISH}; echo $WHERE`], { sandbox });
+  expect([answer, only(events, "run")[0].sandbox, close.mock.calls.length]).toEqual(["mine", "mine", 1]);
+});

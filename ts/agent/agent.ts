@@ -1,0 +1,197 @@
+// The loop. Each pass looks at the state, does the one thing that is due, and records it.
+
+import { createHash } from "node:crypto";
+import type { ChatPrompt, ToolCall } from "../chat.js";
+import { runCall } from "./calls.js";
+import { renderTurns } from "./context-file.js";
+import { accountFor } from "./cost.js";
+import { reviewEdit } from "./edits.js";
+import type { AgentStatus, Output } from "./events.js";
+import { CONTEXT_FILE, type Exchange } from "./exchange.js";
+import { type Measure, Meter } from "./meter.js";
+import type { ChatModel, ChatReply } from "./model.js";
+import { countdown, cutOffNote, gauge, nudge, receipt, reminder } from "./notices.js";
+import { planRollback } from "./overflow.js";
+import { applyPatch } from "./patch.js";
+import type { AgentScope, RunScope } from "./scope.js";
+import { unlessAborted } from "./signals.js";
+import type { AgentState } from "./state.js";
+import { Subagents } from "./subagents.js";
+import { describeCall, type Turn, wellFormed } from "./turns.js";
+
+/** Replies in a row without a tool call, after which the model is taken to be stuck. */
+const MAX_IDLE_REPLIES = 3;
+/** A model that refuses a request is taken to hold this share of it. */
+const REFUSED_SHARE = 0.9;
+
+/** One agent with one context file. */
+export class Agent implements AgentScope {
+  readonly exchange: Exchange;
+  readonly #meter: Meter;
+  readonly #subagents: Subagents;
+
+  constructor(
+    readonly run: RunScope,
+    readonly state: AgentState,
+    private readonly model: ChatModel,
+    readonly signal: AbortSignal,
+  ) {
+    this.exchange = run.exchangeOf(state.id);
+    this.#meter = new Meter(model, state.scale);
+    this.#meter.remember(state.usage.calls > 0 ? state.messages() : []);
+    this.#subagents = new Subagents(this, model, (...child) => new Agent(run, ...child).work());
+  }
+
+  /** Works until the agent ends or `signal` aborts. */
+  async work(): Promise<void> {
+    const { state, signal } = this;
+    try {
+      this.#subagents.resume();
+      while (!state.end && !signal.aborted) {
+        const call = state.nextCall;
+        const status = this.#verdict();
+        if (call) await this.#act(call);
+        else if (status) await this.#end(status);
+        else if (state.turns.at(-1)?.message.role === "assistant") await this.#nudge();
+        else await this.#ask();
+      }
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    } finally {
+      await this.#subagents.stopAll("interrupted");
+    }
+  }
+
+  measure(turns: readonly Turn[]): Promise<Measure> {
+    return this.#meter.measure(this.#prompt(turns));
+  }
+
+  #prompt(turns: readonly Turn[]): ChatPrompt {
+    const { thinking } = this.run.settings;
+    return {
+      messages: this.state.messages(turns),
+      tools: this.run.tools.definitions,
+      ...(thinking !== undefined && { thinking }),
+      ...(this.state.idleReplies > 0 && { toolChoice: "required" }),
+    };
+  }
+
+  /** Why no further call is due, if none is. */
+  #verdict(): AgentStatus | null {
+    const { answer, overflows, lastRollback, usage, idleReplies, left } = this.state;
+    const hadLastTurn =
+      overflows > (this.run.settings.overflowRetries ?? 0) && lastRollback?.calls !== usage.calls;
+    if (answer !== null) return "completed";
+    if (hadLastTurn) return "overflow";
+    if (idleReplies >= MAX_IDLE_REPLIES) return "stalled";
+    if (left.steps <= 0) return "step_limit";
+    return left.calls <= 0 ? "call_limit" : null;
+  }
+
+  async #ask(): Promise<void> {
+    const { run, state, signal } = this;
+    const { reserve: maxTokens, temperature, topP, seed } = run.settings;
+    const prompt = this.#prompt(state.turns);
+    const size = (await this.#meter.measure(prompt)).tokens;
+    if (size > state.limit) return this.#overflow(size, state.limit);
+
+    const digest = createHash("sha256").update(JSON.stringify(prompt.messages)).digest("hex");
+    // A rollback can bring back the same prompt, which must not bring back the same reply.
+    const sampling = {
+      maxTokens,
+      temperature,
+      topP,
+      ...(seed !== undefined && { seed: seed + state.usage.calls }),
+    };
+    const began = performance.now();
+    let reply: ChatReply;
+    try {
+      reply = await unlessAborted(
+        Promise.resolve(this.model.chat({ ...prompt, ...sampling, signal })),
+        signal,
+      );
+    } catch (error) {
+      if ((error as { code?: string } | null)?.code !== "PROMPT_TOO_LONG") throw error;
+      return this.#overflow(size, Math.floor(size * REFUSED_SHARE));
+    }
+    const ms = Math.round(10 * (performance.now() - began)) / 10;
+
+    const message = wellFormed(reply.message, state.nextId, state.callIds);
+    const usage = await accountFor(
+      { prompt, size, reply: message, reported: reply.usage },
+      this.#meter,
+      run.settings,
+    );
+    run.emit({
+      type: "reply",
+      agent: state.id,
+      turn: { id: state.nextId, role: "assistant", message },
+      finishReason: reply.finishReason ?? (message.tool_calls ? "tool_calls" : "stop"),
+      toolChoice: prompt.toolChoice,
+      digest,
+      usage,
+      scale: this.#meter.scale,
+      ms,
+    });
+  }
+
+  /** Takes `call` one stage further. One that was started by a process that died is not run again. */
+  async #act(call: ToolCall): Promise<void> {
+    const { run, state } = this;
+    if (state.progress === null) {
+      this.exchange.write(CONTEXT_FILE, renderTurns(state.turns));
+      run.emit({ type: "command", agent: state.id, command: describeCall(call) });
+      run.emit({ type: "output", agent: state.id, ...(await runCall(call, this)) });
+    } else if (state.progress === "started") {
+      const text = cutOffNote("interrupted", run.settings);
+      run.emit({ type: "output", agent: state.id, text, exitCode: null, ms: 0, cutOff: "interrupted" });
+    } else {
+      await this.#observe(state.progress);
+    }
+  }
+
+  /** Turns an output into the call's result. All that the harness has to say goes here, and never changes. */
+  async #observe(output: Output): Promise<void> {
+    const { run, state } = this;
+    const edit = await reviewEdit(this, output);
+    const news = await this.#subagents.update(output);
+    const lines = [...(edit ? [receipt(edit)] : []), ...news.lines];
+    const isLastCall = state.running[0].message.tool_calls?.at(-1) === state.nextCall;
+    const stepsLeft = Math.min(state.left.steps - Number(state.costsStep(output, edit)), state.left.calls);
+
+    const turns = edit?.outcome === "applied" ? applyPatch(state.turns, edit.patch) : state.turns;
+    const draft = state.resultTurn(output, [...lines, gauge(state.limit, state.limit)].join("\n"));
+    const size = (await this.measure([...turns, ...state.running, draft])).tokens;
+    const largestOutput = Math.max(state.growth(size, edit), ...state.recentOutputs);
+    const footer = [
+      ...lines,
+      run.settings.reminders && reminder(size, state.gauge, state.limit, largestOutput),
+      isLastCall && countdown(stepsLeft),
+      gauge(size, state.limit),
+    ]
+      .filter(Boolean)
+      .join("\n");
+    run.emit({ type: "result", agent: state.id, footer, size, edit, reported: news.reported });
+  }
+
+  async #nudge(): Promise<void> {
+    const { run, state } = this;
+    const wasCutShort = state.lastReply?.finishReason === "length";
+    const text = [nudge(wasCutShort, run.settings), countdown(state.left.steps)].filter(Boolean).join("\n");
+    run.emit({ type: "notice", agent: state.id, text });
+  }
+
+  async #overflow(size: number, limit: number): Promise<void> {
+    const retries = this.run.settings.overflowRetries;
+    const mayRetry = retries !== null && this.state.overflows <= retries;
+    const rollback = mayRetry ? await planRollback(this, size, limit) : null;
+    if (rollback) this.run.emit(rollback);
+    else await this.#end("overflow");
+  }
+
+  async #end(status: AgentStatus): Promise<void> {
+    const { run, state } = this;
+    await this.#subagents.stopAll("cancelled");
+    run.emit({ type: "end", agent: state.id, status, answer: state.answer ?? state.lastText });
+  }
+}

@@ -1,0 +1,95 @@
+// Runs one tool call and shapes what it printed.
+
+import type { ToolCall } from "../chat.js";
+import { renderTurns } from "./context-file.js";
+import { maxFileBytes } from "./edits.js";
+import type { Output } from "./events.js";
+import { CONTEXT_FILE } from "./exchange.js";
+import { FINISH_MARKER, findEcho, WAIT_MARKER } from "./markers.js";
+import { cutOffNote } from "./notices.js";
+import type { AgentScope } from "./scope.js";
+import { runCommand } from "./shell.js";
+import { Stopper, unlessAborted } from "./signals.js";
+import type { AgentTool } from "./tools.js";
+import { parseObject, textOf } from "./turns.js";
+
+const COPY_NOTE = "[a copy of your context file, left out]";
+
+async function runTool(
+  tool: AgentTool,
+  args: Record<string, unknown>,
+  workspace: string,
+  signal: AbortSignal,
+) {
+  try {
+    const value = await unlessAborted((async () => tool.run(args, { signal, workspace }))(), signal);
+    return { text: typeof value === "string" ? value : (JSON.stringify(value) ?? ""), exitCode: 0 };
+  } catch (error) {
+    return { text: signal.aborted ? "" : String(error), exitCode: 1 };
+  }
+}
+
+/** Printing the file would double the context. */
+function withoutCopies(text: string, { state, exchange }: AgentScope): string {
+  if (!text.includes("[[CTX_TURN")) return text;
+  const found = exchange.read(CONTEXT_FILE, maxFileBytes(state));
+  return [renderTurns(state.turns), found && "text" in found ? found.text : ""]
+    .map((copy) => copy.trimEnd())
+    .filter((copy) => copy.length > COPY_NOTE.length)
+    .sort((a, b) => b.length - a.length)
+    .reduce((rest, copy) => rest.replaceAll(copy, COPY_NOTE), text);
+}
+
+/** The head and tail of a long text; the whole goes to a file. */
+function clip(text: string, { run, state, exchange }: AgentScope): string {
+  const { outputCharacters } = run.settings;
+  if (text.length <= outputCharacters) return text;
+  const name = `output-${state.running[0].id + state.running.length}.txt`;
+  exchange.write(name, text);
+  const half = Math.floor(outputCharacters / 2);
+  const note = `[${text.length - 2 * half} characters left out; the whole is in ${exchange.pathOf(name)}]`;
+  return `${text.slice(0, half)}\n${note}\n${text.slice(-half)}`;
+}
+
+function signalsIn(command: string, text: string, { run, state }: AgentScope): Partial<Output> {
+  const mayFinish = !run.settings.openEnded || state.start.parent;
+  const finish = mayFinish ? findEcho(FINISH_MARKER, command, text) : null;
+  const wait = findEcho(WAIT_MARKER, command, text);
+  return {
+    ...(finish && { answer: finish.after || textOf(state.running[0].message).trim() || finish.before }),
+    ...(wait && { waitFor: wait.numbers }),
+  };
+}
+
+/** Runs `call`. Whatever is wrong with it is its output, for the model to read. */
+export async function runCall(call: ToolCall, scope: AgentScope): Promise<Output> {
+  const { run, state, exchange } = scope;
+  const args = parseObject(call.function.arguments) ?? {};
+  const fault = run.tools.fault(call.function.name, args);
+  if (fault) {
+    const hint =
+      state.lastReply?.finishReason === "length" ? " Your reply was too long and was cut off." : "";
+    return { text: `[This call was not run: ${fault}.${hint}]`, exitCode: null, ms: 0 };
+  }
+
+  const tool = run.tools.find(call.function.name);
+  const stopper = new Stopper<"output">(scope.signal, run.settings.commandSeconds * 1000);
+  const began = performance.now();
+  const ran = await (tool
+    ? runTool(tool, args, run.state.header.workspace, stopper.signal)
+    : runCommand(String(args.command), run.session, exchange, stopper)
+  ).finally(() => stopper.release());
+  const ms = Math.round(10 * (performance.now() - began)) / 10;
+
+  const cutOff = stopper.reason;
+  const printed = run.redact(ran.text);
+  const shown = clip(withoutCopies(printed, scope), scope).replace(/[\0\p{Surrogate}]/gu, "\uFFFD");
+  const status = cutOff
+    ? cutOffNote(cutOff, run.settings)
+    : ran.exitCode
+      ? `[exit status ${ran.exitCode}]`
+      : "";
+  const text = [shown.replace(/\n$/, ""), status].filter(Boolean).join("\n");
+  if (cutOff) return { text, exitCode: null, ms, cutOff };
+  return { text, exitCode: ran.exitCode, ms, ...(!tool && signalsIn(String(args.command), printed, scope)) };
+}

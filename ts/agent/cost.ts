@@ -1,0 +1,88 @@
+import type { ChatPrompt, Message } from "../chat.js";
+import { turnFlops } from "../checkpoint/cost.js";
+import type { CallUsage } from "./events.js";
+import type { Meter } from "./meter.js";
+import type { ChatReply } from "./model.js";
+import type { Settings } from "./settings.js";
+
+/** The cost of many model calls. */
+export interface RunUsage extends CallUsage {
+  calls: number;
+}
+
+/** The cost of no calls. */
+export const NO_USAGE: RunUsage = {
+  calls: 0,
+  promptTokens: 0,
+  prefixTokens: 0,
+  movedTokens: 0,
+  computedTokens: 0,
+  generatedTokens: 0,
+  estimated: false,
+  flops: null,
+  flopsRule: null,
+  dollars: null,
+};
+
+/** The sum of two costs. */
+export function addUsage(a: RunUsage, b: RunUsage): RunUsage {
+  const add = (x: number | null, y: number | null) => (x === null ? y : x + (y ?? 0));
+  return {
+    calls: a.calls + b.calls,
+    promptTokens: a.promptTokens + b.promptTokens,
+    prefixTokens: a.prefixTokens + b.prefixTokens,
+    movedTokens: a.movedTokens + b.movedTokens,
+    computedTokens: a.computedTokens + b.computedTokens,
+    generatedTokens: a.generatedTokens + b.generatedTokens,
+    estimated: a.estimated || b.estimated,
+    flops: add(a.flops, b.flops),
+    flopsRule: a.flopsRule ?? b.flopsRule,
+    dollars: add(a.dollars, b.dollars),
+  };
+}
+
+/** Prices one call from what the model reported and, for the rest, from `meter`, which learns from it. */
+export async function accountFor(
+  call: { prompt: ChatPrompt; size: number; reply: Message; reported: ChatReply["usage"] },
+  meter: Meter,
+  { shape, prices }: Settings,
+): Promise<CallUsage> {
+  const { prompt, size, reply, reported = {} } = call;
+  const estimated = !reported.promptTokens;
+  if (reported.promptTokens) await meter.calibrate(prompt, reported.promptTokens);
+  const promptTokens = reported.promptTokens || size;
+  const leading = async () => Math.min(promptTokens, await meter.leadingTokens(prompt));
+  const prefixTokens = reported.prefixTokens ?? (estimated ? await leading() : 0);
+  const movedTokens = reported.movedTokens ?? 0;
+  const generatedTokens = reported.generatedTokens ?? (await meter.estimate({ messages: [reply] }));
+  const computedTokens = promptTokens - prefixTokens - movedTokens;
+
+  let work: Pick<CallUsage, "flops" | "flopsRule"> = { flops: null, flopsRule: null };
+  if (reported.flops !== undefined) {
+    work = { flops: reported.flops, flopsRule: "computed-tokens" };
+  } else if (shape) {
+    const flops = turnFlops(shape, {
+      prompt: promptTokens,
+      reused: await leading(),
+      generated: generatedTokens,
+    });
+    work = { flops, flopsRule: "leading-messages" };
+  }
+  const dollars = prices
+    ? (computedTokens * prices.input +
+        (prefixTokens + movedTokens) * (prices.cachedInput ?? prices.input) +
+        generatedTokens * prices.output) /
+      1e6
+    : null;
+  meter.remember([...prompt.messages, reply]);
+  return {
+    promptTokens,
+    prefixTokens,
+    movedTokens,
+    computedTokens,
+    generatedTokens,
+    estimated,
+    ...work,
+    dollars,
+  };
+}

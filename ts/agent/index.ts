@@ -1,0 +1,14 @@
+export { type AtifTrajectory, toAtif } from "./atif.js";
+export type { RunUsage } from "./cost.js";
+export { type EndpointOptions, openAICompatible } from "./endpoint/index.js";
+export type { AgentEvent, AgentStatus, CallUsage } from "./events.js";
+export type { ChatModel, ChatReply, ContextSource } from "./model.js";
+export type { AgentOptions, AgentResult, ResumeOptions, RunResult, SwarmOptions } from "./options.js";
+export { type RunRecord, readRecord } from "./record.js";
+export { resumeRun, runAgent, runSwarm } from "./run.js";
+export { type BubblewrapOptions, bubblewrap } from "./sandbox/bubblewrap.js";
+export type { Execution, Sandbox, SandboxSession } from "./sandbox/types.js";
+export type { Settings as AgentSettings } from "./settings.js";
+export { DEFAULT_SKILL } from "./skill.js";
+export type { AgentTool } from "./tools.js";
+export { type ContextFile, contextFile } from "./transcript.js";

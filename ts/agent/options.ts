@@ -1,0 +1,102 @@
+import { z } from "zod";
+import type { Message } from "../chat.js";
+import { validate } from "../validate.js";
+import type { RunUsage } from "./cost.js";
+import type { AgentEvent, AgentStatus } from "./events.js";
+import type { ChatModel, ContextSource } from "./model.js";
+import type { Sandbox } from "./sandbox/types.js";
+import type { SettingsInput } from "./settings.js";
+import type { AgentTool } from "./tools.js";
+
+/** What a record cannot hold, and so is given both to start a run and to resume it. */
+export interface LiveOptions {
+  /** An engine, or anything with a context's `chat`, such as `openAICompatible(...)`. */
+  model: ChatModel | ContextSource;
+  /** Where commands run. `bubblewrap` by default; `none` gives them all your rights. */
+  sandbox?: "bubblewrap" | "none" | Sandbox;
+  /** Tools beside `bash`. */
+  tools?: AgentTool[];
+  /** Called with each event once it is on record. */
+  onEvent?(event: AgentEvent): void;
+  /** Stops the run with the status `aborted`. With `out`, it can be resumed. */
+  signal?: AbortSignal;
+}
+
+/** What a new run takes, beside its task. */
+export interface StartOptions extends LiveOptions, SettingsInput {
+  /** The folder that commands work in. The current one by default. */
+  workspace?: string;
+  /** A SKILL.md, its folder, or the text itself. It replaces the default skill; "" gives none. */
+  skill?: string;
+  /** A new or empty folder, outside the workspace, for the record. Without it nothing is kept. */
+  out?: string;
+  /** JSON data of your own, kept in the record's header. */
+  metadata?: Record<string, unknown>;
+}
+
+/** The options of `runAgent`. */
+export interface AgentOptions extends StartOptions {
+  task: string;
+}
+
+/** The options of `runSwarm`. */
+export interface SwarmOptions extends StartOptions {
+  /** One for each peer. */
+  tasks: string[];
+}
+
+/** The options of `resumeRun`. */
+export interface ResumeOptions extends LiveOptions {
+  /** The folder of the run. */
+  out: string;
+}
+
+/** How one agent's work ended. */
+export interface AgentResult {
+  status: AgentStatus;
+  /** What the finishing command printed after the marker; else the last thing that the model said. */
+  answer: string;
+  /** The context at the end, pinned prompt included. */
+  messages: Message[];
+  /** Its own calls and its subagents'. */
+  usage: RunUsage;
+  steps: number;
+}
+
+/** How a run ended. */
+export interface RunResult {
+  /** The one agent, or a swarm's peers in the order of their tasks. */
+  agents: AgentResult[];
+  usage: RunUsage;
+}
+
+function having(...methods: string[]): (value: unknown) => boolean {
+  return (value) =>
+    methods.some((name) => typeof (value as Record<string, unknown> | null)?.[name] === "function");
+}
+
+const schema = z.object({
+  model: z.custom(having("chat", "createContext"), "expected an engine, or an object with a chat method"),
+  sandbox: z
+    .custom(
+      (value) => value === "bubblewrap" || value === "none" || having("open")(value),
+      'expected "bubblewrap", "none", or an object with an open method',
+    )
+    .optional(),
+  onEvent: z.function().optional(),
+  signal: z.instanceof(AbortSignal).optional(),
+  workspace: z.string().min(1).optional(),
+  skill: z.string().optional(),
+  out: z.string().min(1).optional(),
+  metadata: z.record(z.string(), z.unknown()).optional(),
+});
+
+/** Checks the options that are not settings. */
+export function checkOptions(options: StartOptions): void {
+  validate(schema, options, "agent options");
+}
+
+/** Checks the text of a task. */
+export function checkTask(task: string): string {
+  return validate(z.string().regex(/\S/, "expected some text"), task, "task");
+}

@@ -1,0 +1,158 @@
+// A run's folder: an append-only log of events, the lock that keeps it to one writer, and scratch files.
+
+import fs from "node:fs";
+import path from "node:path";
+import { ClmError } from "../errors.js";
+import { type AgentEvent, RECORD_VERSION, type RunHeader } from "./events.js";
+import { RunState } from "./state.js";
+import { parseObject } from "./turns.js";
+
+const LOG = "events.jsonl";
+const LOCK = "lock";
+/** The part of the folder that commands can write to. */
+export const SCRATCH = "scratch";
+
+/** A run's log, read and checked. */
+export interface RunRecord {
+  header: RunHeader;
+  /** The header included. */
+  events: AgentEvent[];
+}
+
+/** Replays `record`. `visit` sees each event once the state has taken it in. */
+export function replay(record: RunRecord, visit?: (event: AgentEvent, state: RunState) => void): RunState {
+  const state = new RunState(record.header);
+  for (const [index, event] of record.events.entries()) {
+    try {
+      state.apply(event);
+    } catch (cause) {
+      throw new ClmError("INVALID_RECORD", `Line ${index + 1} of the run's ${LOG} is damaged.`, { cause });
+    }
+    visit?.(event, state);
+  }
+  return state;
+}
+
+/** The log up to its last newline: a process that was killed may have left half a line. */
+function wholeLines(folder: string): Buffer {
+  try {
+    const bytes = fs.readFileSync(path.join(folder, LOG));
+    return bytes.subarray(0, bytes.lastIndexOf("\n") + 1);
+  } catch (cause) {
+    throw new ClmError("INVALID_RECORD", `${folder} is not a run's folder: cannot read ${LOG} there.`, {
+      cause,
+    });
+  }
+}
+
+/** Reads the run in `folder`, which may still be going. */
+export function readRecord(folder: string): RunRecord {
+  const bytes = wholeLines(folder);
+  const events: AgentEvent[] = [];
+  for (let from = 0; from < bytes.length; ) {
+    const to = bytes.indexOf("\n", from);
+    events.push(parseObject(bytes.toString("utf8", from, to)) as unknown as AgentEvent);
+    from = to + 1;
+  }
+  const header = events.at(0);
+  if (header?.type !== "run") {
+    throw new ClmError("INVALID_RECORD", `${path.join(folder, LOG)} does not begin with a run.`);
+  }
+  if (header.version !== RECORD_VERSION) {
+    throw new ClmError(
+      "INVALID_RECORD",
+      `The run in ${folder} has format ${header.version}, and this clm-engine reads format ${RECORD_VERSION}. Open it with the version that wrote it.`,
+    );
+  }
+  const record = { header, events };
+  replay(record);
+  return record;
+}
+
+function isAlive(pid: number): boolean {
+  try {
+    return pid > 0 && process.kill(pid, 0);
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === "EPERM";
+  }
+}
+
+/** The lock is a link whose target is the writer's pid, so that taking it and signing it are one step. */
+function lock(folder: string): void {
+  const file = path.join(folder, LOCK);
+  if (fs.lstatSync(file, { throwIfNoEntry: false })) {
+    const pid = Number(fs.readlinkSync(file));
+    if (isAlive(pid)) {
+      throw new ClmError("RUN_IN_USE", `Process ${pid} is writing this run. If it is not, delete ${file}.`);
+    }
+    fs.rmSync(file);
+  }
+  fs.symlinkSync(String(process.pid), file);
+}
+
+/** Runs `action`, and turns a failure of the file system into an error that names the folder. */
+function writing<T>(folder: string, action: () => T): T {
+  try {
+    return action();
+  } catch (cause) {
+    if (cause instanceof ClmError) throw cause;
+    const message = `Cannot write the run's folder ${folder}: ${(cause as Error).message}`;
+    throw new ClmError("RECORD_FAILED", message, { cause });
+  }
+}
+
+/** The one writer of a run's log. Writes are synchronous, so nothing happens before it is on record. */
+export class RecordWriter {
+  #descriptor: number | null = null;
+  #failure: unknown = null;
+
+  private constructor(readonly folder: string) {}
+
+  /** Claims a new or empty folder. */
+  static create(folder: string): RecordWriter {
+    return writing(folder, () => {
+      fs.mkdirSync(folder, { recursive: true, mode: 0o700 });
+      const entries = fs.readdirSync(folder).filter((name) => ![LOCK, SCRATCH, `${LOG}.new`].includes(name));
+      if (entries.length > 0) {
+        const advice = entries.includes(LOG) ? "already holds a run. Resume it, or" : "is not empty:";
+        throw new ClmError("INVALID_ARGUMENT", `${folder} ${advice} choose another folder.`);
+      }
+      lock(folder);
+      return new RecordWriter(folder);
+    });
+  }
+
+  /** Claims the folder of an earlier run, to add to its log. */
+  static reopen(folder: string): RecordWriter {
+    return writing(folder, () => {
+      lock(folder);
+      const writer = new RecordWriter(folder);
+      fs.truncateSync(path.join(folder, LOG), wholeLines(folder).length);
+      writer.#descriptor = fs.openSync(path.join(folder, LOG), "a");
+      return writer;
+    });
+  }
+
+  /** The first batch appears whole or not at all. After a failure nothing follows the line that it tore. */
+  append(events: readonly AgentEvent[]): void {
+    if (this.#failure) throw this.#failure;
+    const lines = events.map((event) => `${JSON.stringify(event)}\n`).join("");
+    const log = path.join(this.folder, LOG);
+    try {
+      writing(this.folder, () => {
+        const isFirst = this.#descriptor === null;
+        this.#descriptor ??= fs.openSync(`${log}.new`, "w", 0o600);
+        fs.writeFileSync(this.#descriptor, lines);
+        if (isFirst) fs.renameSync(`${log}.new`, log);
+      });
+    } catch (error) {
+      this.#failure = error;
+      throw error;
+    }
+  }
+
+  close(): void {
+    if (this.#descriptor !== null) fs.closeSync(this.#descriptor);
+    fs.rmSync(path.join(this.folder, LOCK), { force: true });
+  }
+}

@@ -1,0 +1,181 @@
+// The ways to start a run, and to take one up again.
+
+import { randomUUID } from "node:crypto";
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { z } from "zod";
+import type { Message } from "../chat.js";
+import { ClmError } from "../errors.js";
+import { validate } from "../validate.js";
+import { RECORD_VERSION, type RunHeader, type StartEvent } from "./events.js";
+import { CONTEXT_FILE } from "./exchange.js";
+import { Meter } from "./meter.js";
+import type { ChatModel } from "./model.js";
+import {
+  type AgentOptions,
+  type AgentResult,
+  checkOptions,
+  checkTask,
+  type LiveOptions,
+  type ResumeOptions,
+  type RunResult,
+  type StartOptions,
+  type SwarmOptions,
+} from "./options.js";
+import { checkRunFolder, checkWorkspace, realPath } from "./paths.js";
+import { peerPrompt, systemPrompt } from "./prompts.js";
+import { RecordWriter, readRecord, replay } from "./record.js";
+import { bubblewrap } from "./sandbox/bubblewrap.js";
+import { noSandbox } from "./sandbox/none.js";
+import type { Sandbox } from "./sandbox/types.js";
+import type { RunScope } from "./scope.js";
+import { drive, redactorOf, resultOf } from "./session.js";
+import { resolveSettings } from "./settings.js";
+import { loadSkill } from "./skill.js";
+import { RunState } from "./state.js";
+import { Toolbox } from "./tools.js";
+
+const MAX_PEERS = 256;
+
+function chooseSandbox(choice: LiveOptions["sandbox"] = "bubblewrap"): Sandbox {
+  if (choice === "bubblewrap") return bubblewrap();
+  return choice === "none" ? noSandbox : choice;
+}
+
+/** The event that starts an agent on `task`, provided that the task fits. */
+async function startEvent(run: RunScope, agent: string, task: string, model: ChatModel): Promise<StartEvent> {
+  const { settings, tools } = run;
+  const system = systemPrompt(run.exchangeOf(agent).pathOf(CONTEXT_FILE), settings, run.state.header.skill);
+  const pinned: Message[] = [
+    { role: "system", content: system },
+    { role: "user", content: run.redact(task) },
+  ];
+  const limit = settings.budget - settings.reserve;
+  const { tokens } = await new Meter(model, 1).measure({ messages: pinned, tools: tools.definitions });
+  if (tokens > limit) {
+    throw new ClmError(
+      "PROMPT_TOO_LONG",
+      `The task, skill and system prompt take ${tokens} tokens, and the budget leaves ${limit}. Raise the budget, or put long material in a file in the workspace.`,
+    );
+  }
+  return { type: "start", agent, pinned, turns: [], limit, steps: settings.steps, scale: 1 };
+}
+
+/** Starts one agent for each entry of `tasks`, which are keyed by the agents' names. */
+async function start(tasks: Map<string, string>, options: StartOptions): Promise<RunResult> {
+  checkOptions(options);
+  const {
+    model,
+    sandbox: choice,
+    tools: own,
+    onEvent,
+    signal,
+    workspace,
+    skill,
+    out,
+    metadata,
+    ...given
+  } = options;
+  const [sandbox, tools] = [chooseSandbox(choice), new Toolbox(own)];
+  const header: RunHeader = {
+    type: "run",
+    version: RECORD_VERSION,
+    id: randomUUID(),
+    model: model.info?.model ?? "unknown",
+    workspace: checkWorkspace(workspace ?? "."),
+    sandbox: sandbox.name,
+    settings: resolveSettings(given, model.info),
+    skill: redactorOf(model)(loadSkill(skill)),
+    tools: tools.definitions,
+    metadata,
+  };
+  const folder = checkRunFolder(out ?? path.join(os.tmpdir(), `clm-${header.id}`), header.workspace);
+  const writer = out === undefined ? null : RecordWriter.create(folder);
+  const opening = async (run: RunScope, models: ChatModel[]) => [
+    header,
+    ...(await Promise.all(
+      [...tasks].map(([agent, task], index) => startEvent(run, agent, task, models[index])),
+    )),
+  ];
+  try {
+    const state = new RunState(header);
+    return await drive({
+      model,
+      onEvent,
+      signal,
+      state,
+      sandbox,
+      tools,
+      folder,
+      writer,
+      peers: tasks.size,
+      opening,
+    });
+  } finally {
+    if (writer) writer.close();
+    // Commands can leave folders that cannot be emptied, which is no reason to lose the result.
+    else await fs.promises.rm(folder, { recursive: true, force: true }).catch(() => {});
+  }
+}
+
+/**
+ * Works on `task` with a model that manages its own context, until it finishes or reaches a limit.
+ * Limits and aborts give a `status`; bad options and a model that fails reject with a `ClmError`.
+ */
+export async function runAgent(options: AgentOptions): Promise<AgentResult> {
+  checkOptions(options);
+  const { task, ...rest } = options;
+  return (await start(new Map([["main", checkTask(task)]]), rest)).agents[0];
+}
+
+/** Runs one peer agent for each task, side by side in one workspace, each with its own context file. */
+export async function runSwarm(options: SwarmOptions): Promise<RunResult> {
+  checkOptions(options);
+  const { tasks, ...rest } = options;
+  validate(z.array(z.string()).min(1).max(MAX_PEERS), tasks, "tasks");
+  const prompts = tasks.map((task, index) => peerPrompt(checkTask(task), index, tasks.length));
+  return start(new Map(prompts.map((prompt, index) => [`peer-${index + 1}`, prompt])), rest);
+}
+
+/**
+ * Takes up the run in `out` where it stopped, with its own settings, and repeats no command that had
+ * started. Give it the same tools and kind of sandbox. A run that has ended gives its result again.
+ */
+export async function resumeRun(options: ResumeOptions): Promise<RunResult> {
+  checkOptions(options);
+  const folder = realPath(validate(z.string(), options.out, "run folder"));
+  const { header } = readRecord(folder);
+  const [sandbox, tools] = [chooseSandbox(options.sandbox), new Toolbox(options.tools)];
+  const writer = RecordWriter.reopen(folder);
+  try {
+    // Read again, now that no one else can add to it.
+    const state = replay(readRecord(folder));
+    if (state.roots.every((agent) => agent.end)) return resultOf(state);
+    if (sandbox.name !== header.sandbox) {
+      throw new ClmError(
+        "INVALID_ARGUMENT",
+        `The run used the sandbox "${header.sandbox}". Resume it with that.`,
+      );
+    }
+    if (JSON.stringify(tools.definitions) !== JSON.stringify(header.tools)) {
+      const names = header.tools.map((tool) => tool.function.name).join(", ");
+      throw new ClmError("INVALID_ARGUMENT", `The run had other tools (${names}). Resume it with the same.`);
+    }
+    checkRunFolder(folder, checkWorkspace(header.workspace));
+    resolveSettings(header.settings, options.model.info);
+    const opening = async () => [{ type: "resume" as const }];
+    return await drive({
+      ...options,
+      state,
+      sandbox,
+      tools,
+      folder,
+      writer,
+      peers: state.roots.length,
+      opening,
+    });
+  } finally {
+    writer.close();
+  }
+}

@@ -1,0 +1,31 @@
+/** One bash script to run. */
+export interface Execution {
+  /** Run it with `bash -c`, starting in the workspace, with nothing on standard input. */
+  script: string;
+  /**
+   * The agent's folder on this host, with its context file. The script must see it, writable, at
+   * `mountOf(folder)`, and its changes must be here when `exec` resolves.
+   */
+  folder: string;
+  /** Stop the script and all that it started, then resolve. */
+  signal: AbortSignal;
+  /** Takes standard output and standard error as they come. */
+  onOutput(chunk: Uint8Array): void;
+}
+
+/** A sandbox that is ready for one run. Its agents call `exec` concurrently. */
+export interface SandboxSession {
+  /** The path at which scripts see an agent's folder. */
+  mountOf(folder: string): string;
+  /** Gives the exit status. */
+  exec(execution: Execution): Promise<number>;
+  close?(): Promise<void>;
+}
+
+/** Where the model's commands run. Implement it for Docker or a remote host. */
+export interface Sandbox {
+  /** Stored in the record. */
+  name: string;
+  /** Both paths are on this host and have no links in them. `tmp` is an empty folder that lasts for the run. */
+  open(paths: { workspace: string; tmp: string }): Promise<SandboxSession>;
+}

@@ -1,0 +1,113 @@
+// One process's share of a run, new or resumed: open the sandbox, drive the agents, clean up.
+
+import fs from "node:fs";
+import path from "node:path";
+import { Agent } from "./agent.js";
+import type { AgentEvent, NewEvent } from "./events.js";
+import { Exchange } from "./exchange.js";
+import { borrow, branch, type ChatModel, type Lease, openContext } from "./model.js";
+import type { AgentResult, LiveOptions, RunResult } from "./options.js";
+import { type RecordWriter, SCRATCH } from "./record.js";
+import type { Sandbox } from "./sandbox/types.js";
+import type { RunScope } from "./scope.js";
+import { Stopper } from "./signals.js";
+import type { RunState } from "./state.js";
+import type { Toolbox } from "./tools.js";
+
+/** A run that is ready to be driven. */
+export interface Session extends Pick<LiveOptions, "model" | "onEvent" | "signal"> {
+  state: RunState;
+  sandbox: Sandbox;
+  tools: Toolbox;
+  folder: string;
+  /** Null if nothing is kept. */
+  writer: RecordWriter | null;
+  /** How many agents have no parent. */
+  peers: number;
+  /** Gives the events that open this session. `models` has one for each peer. */
+  opening(run: RunScope, models: ChatModel[]): Promise<NewEvent[]>;
+}
+
+/** What `state` amounts to. An agent that has not ended counts as aborted. */
+export function resultOf(state: RunState): RunResult {
+  const agents = state.roots.map(
+    (agent): AgentResult => ({
+      status: agent.end?.status ?? "aborted",
+      answer: agent.end?.answer ?? agent.lastText,
+      messages: agent.messages(),
+      usage: state.usageOf(agent),
+      steps: agent.steps,
+    }),
+  );
+  return { agents, usage: state.usage };
+}
+
+/** Removes the credentials of `model`, if it has any, from text. */
+export function redactorOf(model: LiveOptions["model"]): (text: string) => string {
+  return (text) => ("redact" in model ? (model.redact?.(text) ?? text) : text);
+}
+
+function lease({ model, state, peers }: Session): Lease {
+  if ("createContext" in model)
+    return openContext(model, state.header.settings.reuse, `run-${state.header.id}`);
+  return peers > 1 ? branch(model) : borrow(model);
+}
+
+/** Runs the peers side by side. If one fails, all stop where they can resume. */
+async function workAll(run: RunScope, models: ChatModel[], signal: AbortSignal | undefined): Promise<void> {
+  const { state, settings } = run;
+  const clock = new Stopper(signal, settings.runSeconds && settings.runSeconds * 1000 - state.elapsedMs);
+  const failures: unknown[] = [];
+  await Promise.all(
+    state.roots.map(async (agent, index) => {
+      try {
+        await new Agent(run, agent, models[index], clock.signal).work();
+      } catch (error) {
+        failures.push(error);
+        clock.stop("interrupted");
+      }
+    }),
+  );
+  clock.release();
+  if (failures.length > 0) throw failures[0];
+  if (clock.reason !== "timeout") return;
+  for (const agent of state.agents.values()) {
+    if (!agent.end) run.emit({ type: "end", agent: agent.id, status: "time_limit", answer: agent.lastText });
+  }
+}
+
+/** Works on the run until every agent has ended, the signal aborts, or something fails. */
+export async function drive(options: Session): Promise<RunResult> {
+  const { state, writer, folder } = options;
+  const { workspace, settings } = state.header;
+  const tmp = path.join(folder, SCRATCH, "tmp");
+  fs.mkdirSync(tmp, { recursive: true, mode: 0o700 });
+  const session = await options.sandbox.open({ workspace, tmp });
+  const run: RunScope = {
+    state,
+    settings,
+    session,
+    tools: options.tools,
+    redact: redactorOf(options.model),
+    emit(...drafts) {
+      const events = drafts.map((draft): AgentEvent => ({ ...draft, at: Date.now() }));
+      writer?.append(events);
+      for (const event of events) state.apply(event);
+      for (const event of events) options.onEvent?.(event);
+    },
+    exchangeOf(agent) {
+      const own = path.join(folder, SCRATCH, agent);
+      return new Exchange(own, session.mountOf(own));
+    },
+  };
+  const leases: Lease[] = [];
+  try {
+    while (leases.length < options.peers) leases.push(lease(options));
+    const models = leases.map(({ model }) => model);
+    run.emit(...(await options.opening(run, models)));
+    await workAll(run, models, options.signal);
+    return resultOf(state);
+  } finally {
+    await Promise.allSettled([...leases.map(({ release }) => release()), session.close?.()]);
+  }
+}

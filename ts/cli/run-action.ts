@@ -1,0 +1,159 @@
+// What `clm run` does: plan from the flags, connect, run, print.
+
+import { randomBytes } from "node:crypto";
+import os from "node:os";
+import path from "node:path";
+import type { Command } from "commander";
+import {
+  type AgentEvent,
+  type RunResult,
+  readRecord,
+  resumeRun,
+  runAgent,
+  runSwarm,
+} from "../agent/index.js";
+import { checkTask, type LiveOptions } from "../agent/options.js";
+import { checkRunFolder, checkWorkspace } from "../agent/paths.js";
+import { resolveSettings } from "../agent/settings.js";
+import { quote } from "../agent/shell.js";
+import { loadSkill, readTextFile } from "../agent/skill.js";
+import { modelCost, openCheckpoint } from "../checkpoint/index.js";
+import { ClmError } from "../errors.js";
+import { describeCost, STATUS_MEANINGS } from "../report/words.js";
+import { anchored, connect } from "./run-connect.js";
+import { CONNECTION_FLAGS, type Connection, pick, type RunFlags, settingsOf } from "./run-options.js";
+import { printable, RunView } from "./run-view.js";
+
+/** A run that has been checked as far as it can be before its model is loaded. */
+interface Plan {
+  out: string;
+  connection: Connection;
+  /** What happened before this process. */
+  earlier: AgentEvent[];
+  run(live: LiveOptions): Promise<RunResult>;
+}
+
+function newRunFolder(): string {
+  const state = process.env.XDG_STATE_HOME || path.join(os.homedir(), ".local", "state");
+  const stamp = new Date().toISOString().slice(0, 19).replace(/[-:]/g, "").replace("T", "-");
+  return path.join(state, "clm-engine", "runs", `${stamp}-${randomBytes(2).toString("hex")}`);
+}
+
+async function planNew(argument: string | undefined, flags: RunFlags, given: string[]): Promise<Plan> {
+  if ((argument === undefined) === (flags.taskFile === undefined)) {
+    throw new ClmError(
+      "INVALID_ARGUMENT",
+      'Give one task: clm run "what to do", --task-file FILE or --resume RUN.',
+    );
+  }
+  if (flags.endpoint !== undefined && !given.includes("model")) {
+    throw new ClmError("INVALID_ARGUMENT", "--endpoint needs --model, the server's name for the model.");
+  }
+  const task = checkTask(argument ?? readTextFile(flags.taskFile ?? "", "task file"));
+  const workspace = checkWorkspace(flags.workspace ?? ".");
+  const out = checkRunFolder(flags.out ?? newRunFolder(), workspace);
+  const skill = flags.skill === false ? "" : flags.skill;
+  const settings = settingsOf(flags);
+  // Faults in these would otherwise show only after a model has been downloaded and loaded.
+  loadSkill(skill);
+  resolveSettings(settings);
+  const shape = flags.shape
+    ? modelCost((await openCheckpoint(flags.shape, { weights: false })).config)
+    : undefined;
+  const connection = anchored(pick(flags, CONNECTION_FLAGS) as unknown as Connection);
+  const options = { ...settings, shape, workspace, out, skill, metadata: { connection } };
+  const run = async (live: LiveOptions) => {
+    if (flags.swarm) return runSwarm({ ...options, ...live, tasks: Array(flags.swarm).fill(task) });
+    const agent = await runAgent({ ...options, ...live, task });
+    return { agents: [agent], usage: agent.usage };
+  };
+  return { out, connection, earlier: [], run };
+}
+
+function planResume(argument: string | undefined, flags: RunFlags, given: string[]): Plan {
+  if (argument !== undefined)
+    throw new ClmError("INVALID_ARGUMENT", "A resumed run keeps its task: give none.");
+  const out = path.resolve(flags.resume ?? "");
+  const { header, events } = readRecord(out);
+  const stored = header.metadata?.connection as Connection | undefined;
+  if (!stored && !given.includes("model")) {
+    throw new ClmError(
+      "INVALID_ARGUMENT",
+      `A program started this run, with ${header.model}. Name it with --model.`,
+    );
+  }
+  // A key that was named for one host must not follow the run to another.
+  const isMoved = given.includes("endpoint") && flags.endpoint !== stored?.endpoint;
+  const connection = anchored({
+    ...(pick(flags, CONNECTION_FLAGS) as unknown as Connection),
+    ...stored,
+    ...(isMoved && { apiKeyEnv: undefined }),
+    ...pick(flags, given),
+  });
+  return { out, connection, earlier: events, run: (live) => resumeRun({ ...live, out }) };
+}
+
+/** Runs `work` with a signal that the first Ctrl-C or SIGTERM aborts. A second one ends the process. */
+async function interruptible<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const controller = new AbortController();
+  const stop = () => (controller.signal.aborted ? process.exit(130) : controller.abort());
+  process.on("SIGINT", stop).on("SIGTERM", stop);
+  try {
+    return await work(controller.signal);
+  } finally {
+    process.off("SIGINT", stop).off("SIGTERM", stop);
+  }
+}
+
+function print({ agents, usage }: RunResult, out: string, asJson: boolean): void {
+  if (asJson) {
+    const results = agents.map(({ messages: _, ...result }) => result);
+    console.log(
+      JSON.stringify({ ...(results.length === 1 ? results[0] : { agents: results }), usage, out }, null, 2),
+    );
+    return;
+  }
+  for (const { status, answer, steps } of agents) {
+    console.error(`${status} after ${steps} ${steps === 1 ? "step" : "steps"}: ${STATUS_MEANINGS[status]}`);
+    if (answer && status !== "aborted") console.log(process.stdout.isTTY ? printable(answer) : answer);
+  }
+  console.error(describeCost(usage));
+  console.error(`Report: clm report ${quote(out)}`);
+}
+
+/** Runs or resumes what `command`'s flags describe, and gives the exit status. */
+export async function runFromCommandLine(argument: string | undefined, command: Command): Promise<number> {
+  const flags = command.opts<RunFlags>();
+  const given = CONNECTION_FLAGS.filter((name) => command.getOptionValueSource(name) === "cli");
+  const plan = await (flags.resume === undefined ? planNew : planResume)(argument, flags, given);
+  const view = flags.quiet ? null : new RunView(process.stderr, plan.earlier);
+  let isOpen = false;
+  const onEvent = (event: AgentEvent) => {
+    isOpen = true;
+    view?.show(event);
+  };
+  const offerResume = () => console.error(`Resume: clm run --resume ${quote(plan.out)}`);
+
+  let result: RunResult;
+  try {
+    result = await interruptible(async (signal) => {
+      const { close, ...live } = await connect({ ...flags, ...plan.connection }, signal, (line) =>
+        view?.say(line),
+      );
+      view?.say(`Recording to ${plan.out}`);
+      return plan.run({ ...live, signal, onEvent }).finally(close);
+    }).finally(() => view?.close());
+  } catch (error) {
+    if (isOpen) offerResume();
+    throw error;
+  }
+
+  print(result, plan.out, flags.json ?? false);
+  const statuses = result.agents.map(({ status }) => status);
+  if (statuses.includes("aborted")) {
+    offerResume();
+    return 130;
+  }
+  const goal = readRecord(plan.out).header.settings.openEnded ? "time_limit" : "completed";
+  return statuses.every((status) => status === goal) ? 0 : 2;
+}

@@ -1,0 +1,69 @@
+// Opens the model, the sandbox and the tools that the flags of `clm run` name.
+
+import fs from "node:fs";
+import path from "node:path";
+import { pathToFileURL } from "node:url";
+import { bubblewrap, openAICompatible } from "../agent/index.js";
+import type { LiveOptions } from "../agent/options.js";
+import { ClmError } from "../errors.js";
+import { openEngine } from "./engine-options.js";
+import type { Connection } from "./run-options.js";
+
+/** What a run is connected to. */
+export interface Connected extends Pick<LiveOptions, "model" | "sandbox" | "tools"> {
+  close(): Promise<void>;
+}
+
+async function loadTools(file: string): Promise<LiveOptions["tools"]> {
+  const { default: tools } = await import(pathToFileURL(file).href).catch((cause: Error) => {
+    throw new ClmError("INVALID_ARGUMENT", `Cannot load the tools in ${file}: ${cause.message}`, { cause });
+  });
+  if (Array.isArray(tools)) return tools;
+  throw new ClmError("INVALID_ARGUMENT", `The default export of ${file} must be an array of tools.`);
+}
+
+/** Reads the key and removes it from the environment, where a command without a sandbox would find it. */
+function takeKey(name: string): string {
+  const key = process.env[name];
+  // The name is not repeated, in case it is the key itself.
+  if (!key) throw new ClmError("INVALID_ARGUMENT", "--api-key-env must name a variable that is set.");
+  delete process.env[name];
+  return key;
+}
+
+/** `connection` with absolute paths, so that it means the same from any folder. */
+export function anchored(connection: Connection): Connection {
+  const { model, endpoint, tools, readOnly } = connection;
+  return {
+    ...connection,
+    model: !endpoint && fs.existsSync(model) ? path.resolve(model) : model,
+    tools: tools && path.resolve(tools),
+    readOnly: readOnly?.map((folder) => path.resolve(folder)),
+  };
+}
+
+/** Opens all that `flags` name. The engine's own flags, such as the device, are among them. */
+export async function connect(
+  flags: Connection,
+  signal: AbortSignal,
+  say: (line: string) => void,
+): Promise<Connected> {
+  const { endpoint, apiKeyEnv, extraBody, network, readOnly } = flags;
+  if (!endpoint && (apiKeyEnv || extraBody)) {
+    throw new ClmError("INVALID_ARGUMENT", "--api-key-env and --extra-body need --endpoint.");
+  }
+  const sandbox = flags.sandbox === "none" ? "none" : bubblewrap({ network, readOnly });
+  const tools = flags.tools ? await loadTools(flags.tools) : undefined;
+  if (endpoint === undefined) {
+    const engine = await openEngine(flags as Connection & Parameters<typeof openEngine>[0], signal);
+    return { model: engine, sandbox, tools, close: () => engine.close() };
+  }
+  const model = openAICompatible({
+    baseURL: endpoint,
+    model: flags.model,
+    apiKey: apiKeyEnv === undefined ? undefined : takeKey(apiKeyEnv),
+    extraBody,
+    onRetry: ({ reason, delayMs }) => say(`retrying in ${(delayMs / 1000).toFixed(1)} s: ${reason}`),
+  });
+  return { model, sandbox, tools, close: async () => {} };
+}
