@@ -1,4 +1,8 @@
-"""Token ids of raw text and of chat prompts. A prompt is stored as a digest, so no template is copied."""
+"""Token ids of raw text and of chat prompts. A prompt is stored as a digest, so no template is copied.
+
+The tokenizers are those of tokenizer.json, which the models were trained with. `AutoTokenizer` would rebuild
+the pre-tokenizer from the class that the checkpoint names, and so lose SmolLM2's splitting of digits.
+"""
 
 import hashlib
 import importlib.util
@@ -7,7 +11,7 @@ from pathlib import Path
 
 from jinja2 import TemplateError
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 TEXTS = [
     "",
@@ -71,7 +75,7 @@ def tokens(folder: Path, real_model: str) -> dict:
         changed = {**base, **fields, "model": {**base["model"], **fields.get("model", {})}}
         tokenizer = Tokenizer.from_str(json.dumps(changed))
         tiny.append({"name": name, "fields": fields, "ids": [tokenizer.encode(text).ids for text in TEXTS]})
-    real = AutoTokenizer.from_pretrained(real_model)
+    real = PreTrainedTokenizerFast.from_pretrained(real_model)
     return {"texts": TEXTS, "tiny": tiny, "real": [real(text)["input_ids"] for text in TEXTS]}
 
 
@@ -170,7 +174,7 @@ def chats(folders: dict[str, Path], real_model: str) -> dict:
     published = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 
     def digests(model: str | Path, template: str | None = None, skip=lambda name: False) -> dict:
-        tokenizer = AutoTokenizer.from_pretrained(model)
+        tokenizer = PreTrainedTokenizerFast.from_pretrained(model)
         return {name: digest(tokenizer, case, template) for name, case in cases.items() if not skip(name)}
 
     def of_published(name: str) -> dict:

@@ -111,6 +111,7 @@ export async function hubFolder(id: string, options: OpenOptions): Promise<strin
     return await synchronize(hub, repository, options);
   } catch (error) {
     if (options.signal?.aborted) throw abortError(options.signal);
+    if (error instanceof ClmError && error.code !== "MODEL_NOT_FOUND") throw error;
     const cached = await cachedSnapshot(repository, options);
     if (cached) return cached;
     if (error instanceof ClmError) throw error;

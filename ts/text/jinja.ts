@@ -2,7 +2,7 @@
 // way and ignores the argument of `strip`, so those nodes of the syntax tree call our functions instead.
 import { Template } from "@huggingface/jinja";
 import { isRecord } from "./json.js";
-import { dumps, type JsonOptions, lstrip, rstrip, str, strip } from "./python.js";
+import { dumps, lstrip, rstrip, str, strip } from "./python.js";
 
 /** The fields of the library's syntax nodes that are read here. */
 interface Node {
@@ -19,44 +19,49 @@ interface Node {
   right?: Node;
 }
 
-/** Functions receive arrays and maps whose items are still boxed. */
-function unbox(value: unknown): unknown {
-  const open = (box: { value: unknown }) => unbox(box.value);
-  if (Array.isArray(value)) return value.map(open);
-  return value instanceof Map ? Object.fromEntries([...value].map(([key, box]) => [key, open(box)])) : value;
+/** One of the library's run-time values. */
+interface Box {
+  type: string;
+  value: unknown;
 }
 
-const affixes = (value: unknown) => [unbox(value)].flat() as string[];
-const trimming = (trim: typeof strip) => (text: unknown, characters?: string) =>
-  trim(str(unbox(text)), characters);
+function unbox({ type, value }: Box): unknown {
+  if (Array.isArray(value)) return value.map(unbox);
+  if (value instanceof Map) return Object.fromEntries([...value].map(([key, box]) => [key, unbox(box)]));
+  return type === "NullValue" ? null : value;
+}
 
-const FILTERS = {
-  string: (value: unknown) => str(unbox(value)),
-  trim: trimming(strip),
-  tojson: (value: unknown, options: unknown) => dumps(unbox(value), (unbox(options) ?? {}) as JsonOptions),
-};
+const trimming = (trim: typeof strip) => (text: unknown, characters?: string | null) =>
+  trim(str(text), characters ?? undefined);
+
+const FILTERS = { string: str, trim: trimming(strip), tojson: dumps };
 
 const METHODS = {
   strip: trimming(strip),
   lstrip: trimming(lstrip),
   rstrip: trimming(rstrip),
   // These two only save time: the library builds a table of methods for every string that it calls one on.
-  startswith: (text: string, starts: unknown) => affixes(starts).some((start) => text.startsWith(start)),
-  endswith: (text: string, ends: unknown) => affixes(ends).some((end) => text.endsWith(end)),
+  startswith: (text: string, starts: string | string[]) =>
+    [starts].flat().some((start) => text.startsWith(start)),
+  endswith: (text: string, ends: string | string[]) => [ends].flat().some((end) => text.endsWith(end)),
 };
 
 /** No identifier in a template can spell these names. */
 const globalName = (name: string) => `python.${name}`;
 const GLOBALS = Object.fromEntries(
-  Object.entries({ ...FILTERS, ...METHODS }).map(([name, run]) => [globalName(name), run]),
+  Object.entries({ ...FILTERS, ...METHODS }).map(([name, run]) => [
+    globalName(name),
+    (positional: Box[], keywords?: Map<string, Box>) =>
+      Reflect.apply(run, null, [...positional.map(unbox), unbox({ type: "ObjectValue", value: keywords })]),
+  ]),
 );
 
+/** Positional arguments travel in an array, where they stay boxed: bare, None would look undefined. */
 function call(name: string, args: (Node | undefined)[]): Node {
-  return {
-    type: "CallExpression",
-    callee: { type: "Identifier", value: globalName(name) },
-    args: args as Node[],
-  };
+  const isKeyword = (node?: Node) => node?.type === "KeywordArgumentExpression";
+  const positional = { type: "ArrayLiteral", value: args.filter((node) => !isKeyword(node)) };
+  const callee = { type: "Identifier", value: globalName(name) };
+  return { type: "CallExpression", callee, args: [positional, ...(args.filter(isKeyword) as Node[])] };
 }
 
 function replacement(node: Node): Node {

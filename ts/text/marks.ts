@@ -35,6 +35,7 @@ export function guardAgainst(controls: string[]): Guard {
   const firsts = anyOf(new Set(controls.map((control) => control[0])));
   const risky = new RegExp(`(?=${anyOf(controls)}|(?:${anyOf(new Set(starts))})$)(?:${firsts})`, "g");
   // Some templates put the keys of a schema between angle brackets.
-  const names = new Set(controls.map((control) => control.replace(/^<\/?|>$/g, "")));
-  return (text) => (names.has(text) ? BREAK + text : wellFormed(text).replace(risky, `$&${BREAK}`));
+  const names = anyOf(controls.map((control) => control.replace(/^<|>$/g, "")));
+  const completes = new RegExp(`^/?(?:${names})(?:>|$)`);
+  return (text) => (completes.test(text) ? BREAK : "") + wellFormed(text).replace(risky, `$&${BREAK}`);
 }

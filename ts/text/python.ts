@@ -46,7 +46,7 @@ function nested(
 }
 
 /** The keyword arguments of `json.dumps` that `transformers` passes on. */
-export interface JsonOptions {
+interface JsonOptions {
   indent?: number | null;
   separators?: [string, string] | null;
   sort_keys?: boolean;

@@ -37,9 +37,12 @@ export class ReplyParser {
   }
 
   text(text: string): void {
-    if (this.#state === "start" && this.format.calls?.form === "llama" && /^\s*\{/.test(text))
+    const visible = text.trimStart();
+    if (this.#state === "start" && this.format.calls?.form === "llama" && visible.startsWith("{")) {
+      this.#held += text.slice(0, -visible.length);
       this.#openCall("");
-    if (this.#call) this.#call.body.push(text);
+      this.text(visible);
+    } else if (this.#call) this.#call.body.push(text);
     else if (this.#state === "reasoning") this.#reason(text);
     else this.#say(this.#state === "reasoned" ? lstrip(text, "\n") : text);
   }

@@ -1,6 +1,8 @@
 // Normalizes text and cuts it into the words that merges stay within.
 import { SplitPreTokenizer } from "@huggingface/tokenizers";
 import { unsupported } from "../checkpoint/files.js";
+import { ClmError } from "../errors.js";
+import { normalize } from "./normalize.js";
 import { flatten, type Stage, TOKENIZER_ADVICE } from "./sources.js";
 
 // The library's own declarations do not resolve under Node's module rules.
@@ -23,7 +25,7 @@ function isolate(pattern: NonNullable<Stage["pattern"]>): Step {
 }
 
 function steps(stage: Stage): Step[] {
-  if (/^NFK?[CD]$/.test(stage.type)) return [(text) => [text.normalize(stage.type)]];
+  if (/^NFK?[CD]$/.test(stage.type)) return [(text) => [normalize(text, stage.type)]];
   if (stage.type === "Digits") return [isolate({ Regex: stage.individual_digits ? "\\p{N}" : "\\p{N}+" })];
   if (stage.type === "Split" && stage.pattern && stage.behavior === "Isolated")
     return [isolate(stage.pattern)];
@@ -42,6 +44,16 @@ export function wordSplitter(normalizer?: Stage | null, preTokenizer?: Stage | n
     throw unsupported("A tokenizer that is not byte-level (such as SentencePiece)", TOKENIZER_ADVICE);
   }
   const pipeline = stages.flatMap(steps);
-  return (text) =>
-    pipeline.reduce((pieces, step) => (pieces.length === 1 ? step(pieces[0]) : pieces.flatMap(step)), [text]);
+  return (text) => {
+    try {
+      return pipeline.reduce(
+        (pieces, step) => (pieces.length === 1 ? step(pieces[0]) : pieces.flatMap(step)),
+        [text],
+      );
+    } catch (error) {
+      // A regular expression runs out of stack on a match of several million characters.
+      if (!(error instanceof RangeError)) throw error;
+      throw new ClmError("PROMPT_TOO_LONG", "The text has a word of millions of characters. Shorten it.");
+    }
+  };
 }
