@@ -55,9 +55,9 @@ class Comparison {
     }
   }
 
-  /** Two independent roundings of equal quality differ by chance, most of all in their worst case. */
+  /** The worst case of two independent roundings differs by chance, so it gets a margin. */
   check(): void {
-    expect(rootMeanSquare(this.#ours)).toBeLessThanOrEqual(1.1 * rootMeanSquare(this.#theirs));
+    expect(rootMeanSquare(this.#ours)).toBeLessThanOrEqual(rootMeanSquare(this.#theirs));
     expect(largest(this.#ours)).toBeLessThanOrEqual(1.5 * largest(this.#theirs));
   }
 }

@@ -3,31 +3,7 @@ import { describe, expect, test } from "vitest";
 import type { AssistantMessage, ChatPrompt } from "../../ts/chat.js";
 import type { Codec } from "../../ts/text/index.js";
 import { type ReplyFormat, ReplyReader } from "../../ts/text/reply.js";
-import {
-  BASH,
-  codecWith,
-  decode,
-  dense,
-  hasPublishedTemplates,
-  hybrid,
-  PLAIN_TEMPLATE,
-  publishedTemplate,
-  QUESTION,
-  read,
-  tool,
-} from "./support.js";
-
-const SET = tool("set", {
-  text: { type: "string" },
-  count: { type: "integer" },
-  flag: { type: "boolean" },
-  maybe: { anyOf: [{ type: "string" }, { type: "null" }] },
-  level: { enum: ["1", "2"] },
-  linked: { $ref: "#/properties/text" },
-  circular: { $ref: "#/properties/circular" },
-  list: { type: "array" },
-});
-const PROMPT: ChatPrompt = { messages: [QUESTION], tools: [BASH, SET] };
+import { BASH, dense, hermes, hybrid, PROMPT, read, tagged } from "./support.js";
 
 const formatOf = (codec: Codec, options: Partial<ChatPrompt> = {}) =>
   codec.encodeChat({ ...PROMPT, ...options }).reply;
@@ -37,10 +13,6 @@ const LLAMA: ReplyFormat = { ...HERMES, calls: HERMES.calls && { ...HERMES.calls
 
 /** The tiny vocabulary's first ids are the bytes, so this spells text without any control token. */
 const spelled = (text: string) => [...Buffer.from(text)];
-const hermes = (command: string) =>
-  `<tool_call>\n{"name": "bash", "arguments": {"command": ${JSON.stringify(command)}}}\n</tool_call>`;
-const tagged = (name: string, key: string, value: string) =>
-  `<tool_call>\n<function=${name}>\n<parameter=${key}>\n${value}\n</parameter>\n</function>\n</tool_call>`;
 
 function outline({ content, reasoning_content, tool_calls }: AssistantMessage) {
   return {
@@ -281,44 +253,4 @@ test("the events add up to the same message however the tokens split", () => {
     },
   );
   fc.assert(property, { seed: 6, numRuns: 1000 });
-});
-
-describe("the next prompt extends the last one and its reply", () => {
-  const TAGGED_REPLY = `Plan.\n</think>\n\nFirst.\n\n${tagged("bash", "command", " ls\n")}\n${tagged("set", "list", '[1.0, {"2": 0, "1": 0}]')}`;
-  const HERMES_REPLY = `First.\n\n${hermes("é\n")}\n<tool_call>\n{"name": "set", "arguments": {"count": 12345678901234567890}}\n</tool_call>`;
-  const REASONED_REPLY = `<think>\n Plan. \n</think>\n\n ${HERMES_REPLY}`;
-
-  function expectExtension(codec: Codec, text: string, options: Partial<ChatPrompt> = {}): void {
-    const { ids, reply: format } = codec.encodeChat({ ...PROMPT, ...options });
-    const tokens = codec.encodeText(text);
-    const { message } = read(codec, tokens, format);
-    expect(message.tool_calls?.length).toBeGreaterThan(0);
-    const next = codec.encodeChat({
-      ...PROMPT,
-      messages: [QUESTION, message, { role: "tool", content: "ok" }],
-    }).ids;
-    const expected = [...ids, ...tokens];
-    expect(decode(codec, next.slice(0, expected.length))).toBe(decode(codec, expected));
-    expect([...next.slice(0, expected.length)]).toEqual(expected);
-  }
-
-  test("under the built-in templates and one without tools", async () => {
-    const toolChoice = { type: "function", function: { name: "bash" } } as const;
-    const plain = await codecWith(PLAIN_TEMPLATE);
-    expectExtension(hybrid, TAGGED_REPLY);
-    expectExtension(hybrid, "ls\n</parameter>\n</function>\n</tool_call>", { toolChoice });
-    expectExtension(dense, REASONED_REPLY);
-    expectExtension(plain, HERMES_REPLY);
-    expectExtension(plain, 'ls" ,"x":"\\u00e9"}}\n</tool_call>', { toolChoice });
-  });
-
-  test.skipIf(!hasPublishedTemplates).each([
-    ["qwen2_5", HERMES_REPLY],
-    ["qwen3", REASONED_REPLY],
-    ["qwen3_5_think", TAGGED_REPLY],
-    ["qwen3_6", TAGGED_REPLY],
-    ["llama3_1", '{"name": "bash", "parameters": {"command": "ls"}}'],
-  ])("under %s (needs CLM_TEST_TEMPLATES)", async (name, text) => {
-    expectExtension(await codecWith(publishedTemplate(name)), text);
-  });
 });

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { ReplyEvent, Tool } from "../../ts/chat.js";
+import type { ChatPrompt, ReplyEvent, Tool } from "../../ts/chat.js";
 import { openCheckpoint } from "../../ts/checkpoint/index.js";
 import { type Codec, loadCodec, type ReplyFormat, ReplyReader } from "../../ts/text/index.js";
 import { scratchCheckpoint } from "../checkpoint/scratch.js";
@@ -62,3 +62,20 @@ export function tool(name: string, properties: Record<string, object> = {}, requ
 
 export const BASH = tool("bash", { command: { type: "string" } }, ["command"]);
 export const QUESTION = { role: "user", content: "Go on." } as const;
+const SET = tool("set", {
+  text: { type: "string" },
+  count: { type: "integer" },
+  flag: { type: "boolean" },
+  maybe: { anyOf: [{ type: "string" }, { type: "null" }] },
+  level: { enum: ["1", "2"] },
+  linked: { $ref: "#/properties/text" },
+  circular: { $ref: "#/properties/circular" },
+  list: { type: "array" },
+});
+export const PROMPT: ChatPrompt = { messages: [QUESTION], tools: [BASH, SET] };
+
+/** A call in each of the two tagged forms. */
+export const hermes = (command: string) =>
+  `<tool_call>\n{"name": "bash", "arguments": {"command": ${JSON.stringify(command)}}}\n</tool_call>`;
+export const tagged = (name: string, key: string, value: string) =>
+  `<tool_call>\n<function=${name}>\n<parameter=${key}>\n${value}\n</parameter>\n</function>\n</tool_call>`;
