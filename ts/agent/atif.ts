@@ -1,6 +1,7 @@
 // Exports a run to Harbor's Agent Trajectory Interchange Format.
 
 import { createRequire } from "node:module";
+import { packagePath } from "../package-root.js";
 import { renderTurns } from "./context-file.js";
 import type { RunUsage } from "./cost.js";
 import type { AgentEvent, ReplyEvent, ResultEvent, StartEvent } from "./events.js";
@@ -120,8 +121,7 @@ class Steps {
   }
 
   #result({ edit }: ResultEvent): Draft[] {
-    const { turns, running } = this.agent;
-    const { message } = running.at(-1) ?? turns[turns.length - 1];
+    const { turns, running, lastResult: message } = this.agent;
     const references = this.started.splice(0).map((trajectory_id) => ({ trajectory_id }));
     const step = this.list[this.list.length - 1];
     step.observation ??= { results: [] };
@@ -138,7 +138,7 @@ class Steps {
 
 /** One trajectory for the main agent, or for each peer of a swarm, with its subagents' inside. */
 export function toAtif(record: RunRecord): AtifTrajectory[] {
-  const { version } = createRequire(import.meta.url)("../../package.json");
+  const { version } = createRequire(import.meta.url)(packagePath("package.json"));
   const { id, model, tools } = record.header;
   const steps = new Map<string, Steps>();
   const state = replay(record, (event, run) => {
@@ -158,7 +158,7 @@ export function toAtif(record: RunRecord): AtifTrajectory[] {
       agent: { name: "clm-engine", version, model_name: model, tool_definitions: tools },
       steps: list,
       final_metrics: finalMetrics(state.usageOf(agent), list.length),
-      extra: { status: agent.end?.status ?? "aborted", answer: agent.end?.answer },
+      extra: { status: agent.status, answer: agent.end?.answer },
       ...(children.length > 0 && { subagent_trajectories: children }),
     };
   };

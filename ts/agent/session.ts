@@ -28,11 +28,11 @@ export interface Session extends Pick<LiveOptions, "model" | "onEvent" | "signal
   opening(run: RunScope, models: ChatModel[]): Promise<NewEvent[]>;
 }
 
-/** What `state` amounts to. An agent that has not ended counts as aborted. */
+/** What `state` amounts to.  */
 export function resultOf(state: RunState): RunResult {
   const agents = state.roots.map(
     (agent): AgentResult => ({
-      status: agent.end?.status ?? "aborted",
+      status: agent.status,
       answer: agent.end?.answer ?? agent.lastText,
       messages: agent.messages(),
       usage: state.usageOf(agent),

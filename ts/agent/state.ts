@@ -5,6 +5,7 @@ import type { KnownTurns } from "./context-file.js";
 import { addUsage, NO_USAGE, type RunUsage } from "./cost.js";
 import type {
   AgentEvent,
+  AgentStatus,
   Edit,
   EndEvent,
   Output,
@@ -71,6 +72,21 @@ export class AgentState implements KnownTurns {
 
   get id(): string {
     return this.start.agent;
+  }
+
+  /** An agent that has not ended counts as aborted. */
+  get status(): AgentStatus {
+    return this.end?.status ?? "aborted";
+  }
+
+  /** Edits that were applied. */
+  get edits(): number {
+    return this.versions.length - this.overflows;
+  }
+
+  /** The result that a `result` event has just made. */
+  get lastResult(): Message {
+    return (this.running.at(-1) ?? this.turns[this.turns.length - 1]).message;
   }
 
   /** The first call of the running reply that has no result yet. */

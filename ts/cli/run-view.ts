@@ -4,7 +4,7 @@ import type { AgentEvent, OutputEvent, StepEvent } from "../agent/events.js";
 import { oneLine, receipt } from "../agent/notices.js";
 import { type AgentState, RunState } from "../agent/state.js";
 import { textOf } from "../agent/turns.js";
-import { count, reusedShare } from "../report/words.js";
+import { count, describeUsage, reusedShare } from "../report/words.js";
 
 const CLEAR_LINE = "\r\x1b[2K";
 const BAR_CELLS = 16;
@@ -31,10 +31,9 @@ function preview({ text, ms }: OutputEvent): string[] {
 function describe(event: StepEvent, agent: AgentState, step: number): string[] {
   switch (event.type) {
     case "reply": {
-      const { promptTokens, prefixTokens, movedTokens, computedTokens, generatedTokens } = event.usage;
       const said = textOf(event.turn.message).trim();
       return [
-        `step ${step}: context ${count(promptTokens)}/${count(agent.limit)} (reused ${count(prefixTokens)}, moved ${count(movedTokens)}, computed ${count(computedTokens)}), generated ${count(generatedTokens)}`,
+        `step ${step}: ${describeUsage(event.usage, agent.limit)}`,
         ...(said ? [`  "${oneLine(said, 400)}"`] : []),
       ];
     }
@@ -107,7 +106,7 @@ export class RunView {
     return [
       `${"█".repeat(filled)}${"░".repeat(BAR_CELLS - filled)} ${count(agent.size)}/${count(agent.limit)}`,
       `steps ${agent.steps}${agent.start.steps ? `/${agent.start.steps}` : ""}`,
-      `edits ${agent.versions.length - agent.overflows}`,
+      `edits ${agent.edits}`,
       `reuse ${reusedShare(state.usage)}`,
       ...(subagents > 0 ? [`subagents ${subagents}`] : []),
       agent.nextCall ? "running" : "thinking",

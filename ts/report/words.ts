@@ -1,7 +1,7 @@
 // Figures and statuses in words, the same in the terminal and in the report.
 
 import type { RunUsage } from "../agent/cost.js";
-import type { AgentStatus } from "../agent/events.js";
+import type { AgentStatus, CallUsage } from "../agent/events.js";
 
 /** What each status means. */
 export const STATUS_MEANINGS: Record<AgentStatus, string> = {
@@ -24,6 +24,12 @@ export function count(value: number): string {
 /** The share of prompt tokens that were not computed. */
 export function reusedShare({ promptTokens, computedTokens }: RunUsage): string {
   return `${promptTokens > 0 ? Math.round(100 * (1 - computedTokens / promptTokens)) : 0}%`;
+}
+
+/** One call's tokens in one line. */
+export function describeUsage(usage: CallUsage, limit: number): string {
+  const sources = `reused ${count(usage.prefixTokens)}, moved ${count(usage.movedTokens)}, computed ${count(usage.computedTokens)}`;
+  return `context ${count(usage.promptTokens)}/${count(limit)} (${sources}), generated ${count(usage.generatedTokens)}`;
 }
 
 /** A run's cost in one line. */

@@ -1,0 +1,151 @@
+// `clm run` as a process, against a mock endpoint. These tests need the build in dist/.
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import fs from "node:fs";
+import path from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import fc from "fast-check";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { readRecord } from "../../ts/agent/index.js";
+import { RunView } from "../../ts/cli/run-view.js";
+import { mockServer } from "./mock-server.js";
+import { FINISH, lastText, toolCall, writeContext } from "./script.js";
+import { expectLegal, hasBubblewrap, only, play, tempFolder } from "./support.js";
+
+const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+const SANDBOX = hasBubblewrap ? "bubblewrap" : "none";
+const PATIENCE = { timeout: 60_000, interval: 5 };
+
+function clm(args: string[], cwd: string, env: NodeJS.ProcessEnv = {}) {
+  const child = spawn(process.execPath, [MAIN, ...args], { cwd, env: { ...process.env, ...env } });
+  onTestFinished(() => void child.kill("SIGKILL"));
+  const text = { stdout: "", stderr: "" };
+  for (const name of ["stdout", "stderr"] as const) {
+    child[name].on("data", (chunk) => {
+      text[name] += chunk;
+    });
+  }
+  return { child, done: once(child, "close").then(([code]) => ({ code, ...text })) };
+}
+
+async function setUp(script: Parameters<typeof mockServer>[0]) {
+  const [{ baseURL, requests }, workspace, out] = [await mockServer(script), tempFolder(), tempFolder()];
+  const flags = ["--endpoint", baseURL, "--model", "m", "--sandbox", SANDBOX];
+  return { requests, workspace, out, flags, start: ["run", "The task.", ...flags, "--out", out] };
+}
+
+test("the answer goes to stdout and plain progress to stderr; a task file, tools and a key are read", async () => {
+  const greet = { role: "assistant" as const, content: "", tool_calls: [toolCall("a", "{}", "greet")] };
+  const { flags, workspace, requests } = await setUp([greet, `printf '\\033[2Jx'; ${FINISH}; echo 42$MINE`]);
+  const state = tempFolder();
+  fs.writeFileSync(path.join(workspace, "task.txt"), "\uFEFFLine one.\r\nLine two.\r\n");
+  fs.writeFileSync(
+    path.join(state, "tools.mjs"),
+    'export default [{ name: "greet", description: "", parameters: {}, run: () => "hi" }];',
+  );
+  const more = ["--task-file", "task.txt", "--tools", path.join(state, "tools.mjs"), "--api-key-env", "MINE"];
+  const env = { XDG_STATE_HOME: state, MINE: "sk-mine-0123" };
+  const { code, stdout, stderr } = await clm(["run", ...flags, ...more], workspace, env).done;
+  expect([code, stdout]).toEqual([0, "42\n"]);
+  expect(stderr).toMatch(/step 1: context [\d,]+\/30,720[\s\S]*completed after 2 steps/);
+  expect(stderr).not.toContain("\x1b");
+  expect(requests[0].headers.authorization).toBe("Bearer sk-mine-0123");
+  expect(requests.map(({ body }) => lastText(body).split("\n[")[0])).toEqual(["Line one.\nLine two.", "hi"]);
+  expect(fs.readdirSync(path.join(state, "clm-engine/runs"))).toHaveLength(1);
+});
+
+test("a swarm that hits a limit exits with 2, and prints JSON on request", async () => {
+  const { start, workspace, out } = await setUp(() => "true");
+  const { code, stdout } = await clm([...start, "--swarm", "2", "--steps", "1", "--json"], workspace).done;
+  expect(code).toBe(2);
+  expect(JSON.parse(stdout)).toMatchObject({
+    agents: Array(2).fill({ status: "step_limit" }),
+    usage: { calls: 2 },
+    out,
+  });
+});
+
+test.each([
+  [["run"], "Give one task"],
+  [["run", "t", "--endpoint", "http://127.0.0.1:9/v1"], "needs --model"],
+  [["run", "--resume", ".", "--steps", "9"], "cannot be used with"],
+  [["run", "--resume", "."], "is not a run's folder"],
+])("%j says what is wrong", async (args, words) => {
+  expect(await clm(args, tempFolder()).done).toMatchObject({
+    code: 1,
+    stdout: "",
+    stderr: expect.stringContaining(words),
+  });
+});
+
+test("Ctrl-C stops the command and leaves a run that resumes; the model is told", async () => {
+  const { start, workspace, out, requests } = await setUp(["echo partial; touch started; sleep 300"]);
+  const { child, done } = clm(start, workspace);
+  await vi.waitUntil(() => fs.existsSync(path.join(workspace, "started")), PATIENCE);
+  child.kill("SIGINT");
+  expect(await done).toMatchObject({ code: 130, stderr: expect.stringContaining(`clm run --resume ${out}`) });
+  expect((await clm(["run", "--resume", out], tempFolder()).done).code).toBe(0);
+  expect(lastText(requests[1].body)).toContain("[cut off: the run was interrupted");
+});
+
+test("killed at random points, a run resumes with nothing lost and no command repeated", async () => {
+  let [asked, isLastLife] = [0, false];
+  const { start, workspace, out, requests } = await setUp(() => {
+    const work = `echo ${++asked} >> log; sleep 0.02; echo did ${asked}`;
+    if (isLastLife) return FINISH;
+    return asked % 3 === 0 ? [work, 'echo "[[CTX_TURN role=notes]] noted" >> "$LIVE_CTX"'] : work;
+  });
+  let log = "";
+  for (const delayMs of fc.sample(fc.noBias(fc.nat(250)), { seed: 11, numRuns: 6 })) {
+    const { child, done } = clm(
+      log ? ["run", "--resume", out] : [...start, "--steps", "unlimited"],
+      workspace,
+    );
+    const before = asked;
+    await vi.waitUntil(() => asked > before + 1, PATIENCE);
+    await sleep(delayMs);
+    child.kill("SIGKILL");
+    await done;
+    const now = fs.readFileSync(path.join(out, "events.jsonl"), "utf8");
+    expect(now.startsWith(log)).toBe(true);
+    log = now.slice(0, now.lastIndexOf("\n") + 1);
+  }
+  isLastLife = true;
+  expect((await clm(["run", "--resume", out], workspace).done).code).toBe(0);
+
+  const ran = fs.readFileSync(path.join(workspace, "log"), "utf8").trim().split("\n");
+  expect(new Set(ran).size).toBe(ran.length);
+  const { messages } = requests[requests.length - 1].body;
+  expectLegal(messages);
+  const results = new Map(messages.map(({ tool_call_id, content }) => [tool_call_id, String(content)]));
+  const calls = messages.flatMap(({ tool_calls }) => tool_calls ?? []);
+  for (const number of ran) {
+    const call = calls.find(({ function: { arguments: args } }) => args.includes(`echo ${number} >>`));
+    expect(results.get(call?.id)).toMatch(new RegExp(`^(did ${number}\\n|\\[cut off)`));
+  }
+  const { events } = readRecord(out);
+  expect([only(events, "resume").length, only(events, "result").length]).toEqual([6, calls.length + 1]);
+});
+
+test("on a terminal a gauge stays under the lines, and is gone at the end", async () => {
+  const { events } = await play(["printf '\\033]0;title\\a'; seq 9", writeContext("x".repeat(200))]);
+  let screen = "";
+  const view = new RunView({
+    isTTY: true,
+    columns: 90,
+    write(text) {
+      screen += text;
+    },
+  });
+  for (const event of events) view.show(event);
+  view.close();
+  const frames = screen.split("\r\x1b[2K");
+  expect(frames.at(-1)).toBe("");
+  expect(frames.at(-2)).toMatch(/^[█░]{16} [\d,]+\/30,720 · steps 2\/64 · edits 1 · reuse \d+%/);
+  expect(frames.join("")).not.toContain("\x1b");
+  expect(Math.max(...frames.flatMap((frame) => frame.split("\n")).map((line) => line.length))).toBeLessThan(
+    90,
+  );
+});

@@ -1,0 +1,107 @@
+// A run as one self-contained HTML page.
+
+import { createHash } from "node:crypto";
+import type { RunRecord } from "../agent/record.js";
+import type { AgentState, RunState } from "../agent/state.js";
+import { textOf } from "../agent/turns.js";
+import { SCRIPT, STYLE } from "./assets.js";
+import { reuseChart, sizeChart } from "./charts.js";
+import type { Hunk } from "./diff.js";
+import { embedJson, Html, html } from "./html.js";
+import { type Change, type Timeline, timelinesOf } from "./timeline.js";
+import { count, describeCost, describeUsage, STATUS_MEANINGS } from "./words.js";
+
+const SIGNS = { added: "+ ", removed: "- ", kept: "  ", skipped: "⋯ " };
+/** Even markup that slipped through could neither run nor fetch anything. */
+const POLICY = `default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-${createHash("sha256").update(SCRIPT).digest("base64")}'`;
+
+function facts(entries: Record<string, string | false>): Html {
+  const rows = Object.entries(entries).map(
+    ([name, value]) => value && html`<dt>${name}</dt><dd>${value}</dd>`,
+  );
+  return html`<dl>${rows}</dl>`;
+}
+
+function titleOf({ id, start: { parent, turns } }: AgentState): string {
+  return parent ? `${id}, ${turns.length > 0 ? "forked from" : "briefed by"} ${parent.agent}` : id;
+}
+
+function hunkView({ kind, text }: Hunk): Html {
+  return html`<pre class="${kind}">${SIGNS[kind] + text.replaceAll("\n", `\n${SIGNS[kind]}`)}</pre>`;
+}
+
+function changeView({ call, kind, summary, command, hunks }: Change, calls: number): Html {
+  return html`<details class="change ${kind}"><summary>Call ${call}: ${summary}</summary>
+${command && html`<pre class="command">$ ${command}</pre>`}${hunks.map(hunkView)}
+${call < calls && html`<button data-call="${call + 1}">Show the context after this</button>`}</details>`;
+}
+
+async function callsView(timeline: Timeline, budget: number): Promise<Html> {
+  const { calls, changes } = timeline;
+  if (calls.length === 0) return html`<p class="quiet">It made no model call.</p>`;
+  const changeViews = changes.map((change) => changeView(change, calls.length));
+  return html`<h3>Context size</h3>${await sizeChart(timeline, budget)}
+<h3>Prompt tokens of each call</h3>${await reuseChart(timeline)}
+<h3>Edits and rollbacks (${changes.length})</h3>
+${changes.length > 0 ? html`<div class="changes">${changeViews}</div>` : html`<p class="quiet">The context was never edited.</p>`}
+<h3>The context as the model saw it</h3>
+<div class="controls"><button data-by="-1">Previous</button>
+<input type="range" min="1" max="${calls.length}" aria-label="Model call"><button data-by="1">Next</button></div>
+<p class="quiet"><output></output></p><div class="messages input"></div>
+<h3>What it did next</h3><div class="messages outcome"></div>`;
+}
+
+async function agentView(timeline: Timeline, budget: number): Promise<Html> {
+  const { agent } = timeline;
+  const { status } = agent;
+  const summary = facts({
+    Task: textOf(agent.start.pinned[1]),
+    Status: `${status}: ${STATUS_MEANINGS[status]}`,
+    [status === "completed" ? "Answer" : "Last words"]: agent.end?.answer ?? agent.lastText,
+    Steps: count(agent.steps),
+    Cost: describeCost(agent.usage),
+  });
+  return html`<section class="agent" id="agent-${agent.id}"><h2>${titleOf(agent)}</h2>
+${summary}${await callsView(timeline, budget)}</section>`;
+}
+
+function agentTable(state: RunState): Html {
+  const rows = [...state.agents.values()].map(
+    (agent) => html`<tr><td><a href="#agent-${agent.id}">${titleOf(agent)}</a></td>
+<td>${agent.status}</td><td>${agent.steps}</td><td>${agent.edits}</td>
+<td>${count(agent.usage.promptTokens)}</td><td>${count(agent.usage.computedTokens)}</td></tr>`,
+  );
+  const names = ["Agent", "Status", "Steps", "Edits", "Prompt tokens", "Computed"];
+  return html`<h3>Agents</h3><div class="table"><table>
+<tr>${names.map((name) => html`<th>${name}</th>`)}</tr>${rows}</table></div>`;
+}
+
+/** The page for a run, finished or not. It needs no network and no other file. */
+export async function renderReport(record: RunRecord): Promise<string> {
+  const { state, timelines, messages } = timelinesOf(record);
+  const { model, workspace, sandbox, settings } = record.header;
+  const agents = timelines.map(({ calls }) =>
+    calls.map(({ usage, limit, input, outcome }, index) => ({
+      caption: `Call ${index + 1} of ${calls.length}: ${describeUsage(usage, limit)}`,
+      input,
+      outcome,
+    })),
+  );
+  const overview = facts({
+    Model: model,
+    Workspace: `${workspace} (sandbox: ${sandbox})`,
+    Budget: `${count(settings.budget)} tokens, of which ${count(settings.reserve)} are kept for the reply`,
+    Time: `${(state.elapsedMs / 1000).toFixed(1)} s, from ${new Date(record.events[0].at).toISOString()}`,
+    "Total cost": timelines.length > 1 && describeCost(state.usage),
+  });
+  const sections: Html[] = [];
+  for (const timeline of timelines) sections.push(await agentView(timeline, settings.budget));
+  return html`<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="${POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Agent run: ${model}</title><style>${new Html(STYLE)}</style></head>
+<body><main><h1>Agent run</h1>${overview}${timelines.length > 1 && agentTable(state)}${sections}</main>
+<script type="application/json" id="data">${embedJson({ messages, agents })}</script>
+<script>${new Html(SCRIPT)}</script></body></html>
+`.text;
+}
