@@ -128,7 +128,7 @@ class CudaBackend final : public Backend {
     const std::vector<bf16> values =
         download(activation == Activation::kProjected ? frame_.memory.projected : frame_.memory.mixed, count);
     std::vector<float> result(count);
-    std::transform(values.begin(), values.end(), result.begin(), toFloat);
+    for (size_t i = 0; i < count; i++) result[i] = toFloat(values[i]);
     return result;
   }
 

@@ -40,7 +40,7 @@ struct Shape {
 // All that the scan needs to know of one row and value head, apart from q, k and v. Columns are the
 // rows of its chunk. See kernels/delta_solve.cu.
 struct alignas(16) SolvedRow {
-  bf16 solve[kChunkRows], attend[kChunkRows];
+  bf16 solve[kChunkRows], solveRest[kChunkRows], attend[kChunkRows];
   float fromStart, toEnd;  // the decay from before the chunk through this row, and from here to its end
 };
 

@@ -57,6 +57,9 @@ CLM_DEVICE float unpack(uint32_t pair, int which) {
   return __uint_as_float(which ? pair & 0xffff0000u : pair << 16);
 }
 
+// What toBf16 gives, in one instruction.
+CLM_DEVICE bf16 roundToBf16(float value) { return bf16(packPair(value, 0)); }
+
 template <int N>
 CLM_DEVICE Floats<N> load(const bf16* source) {
   const Packed<N> packed = *reinterpret_cast<const Packed<N>*>(source);

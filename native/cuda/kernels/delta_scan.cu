@@ -23,13 +23,12 @@ constexpr int kBlockValues = 16 * kWarps;
 constexpr int kStages = 3;
 constexpr int kKeyBlocks = kDeltaSize / 16, kRowBlocks = kChunkRows / 16;
 constexpr int kSolvedCols = sizeof(SolvedRow) / sizeof(bf16);
-static_assert(kChunkRows == kWarpSize && kSolvedCols == 2 * kChunkRows + 8);
 
 // Rows past the end of the chunk are zeros throughout, so they change nothing.
 struct Stage {
   Tile<kChunkRows, kDeltaSize> queries, keys;
   Tile<kChunkRows, kBlockValues> values;
-  Tile<kChunkRows, 2 * kChunkRows> solved;  // SolvedRows, whose decays lie in the tile's padding
+  Tile<kChunkRows, kSolvedCols - kTilePadding> solved;  // SolvedRows, whose decays lie in the tile's padding
 
   CLM_DEVICE const SolvedRow& row(int index) const {
     return *reinterpret_cast<const SolvedRow*>(solved.at[index]);
@@ -66,9 +65,10 @@ CLM_DEVICE void forEachPair(State& state, float* rows, Visit visit) {
   }
 }
 
-// sums += left · Mᵀ, for the lower triangular M whose columns start at `col` of the solved rows.
+// sums += left · Mᵀ, for the lower triangular M that lies `offset` bytes into the solved rows.
 CLM_DEVICE void multiplyTriangle(Block (&sums)[kRowBlocks], const Left (&left)[kRowBlocks],
-                                 const Stage& stage, int col) {
+                                 const Stage& stage, size_t offset) {
+  const int col = int(offset / sizeof(bf16));
 #pragma unroll
   for (int i = 0; i < kRowBlocks; i++) {
 #pragma unroll
@@ -105,7 +105,8 @@ CLM_DEVICE void advance(State& state, Stage& stage, int rows) {
   }
 
   Block corrections[kRowBlocks] = {};
-  multiplyTriangle(corrections, errors, stage, 0);
+  multiplyTriangle(corrections, errors, stage, offsetof(SolvedRow, solve));
+  multiplyTriangle(corrections, errors, stage, offsetof(SolvedRow, solveRest));
   Left plain[kRowBlocks], decayed[kRowBlocks];
 #pragma unroll
   for (int i = 0; i < kRowBlocks; i++) {
@@ -114,7 +115,7 @@ CLM_DEVICE void advance(State& state, Stage& stage, int rows) {
     for (int e = 0; e < 8; e++) corrections[i][e] *= stage.row(16 * i + blockCol(e)).toEnd;
     decayed[i] = toLeft(corrections[i]);
   }
-  multiplyTriangle(outputs, plain, stage, kChunkRows);
+  multiplyTriangle(outputs, plain, stage, offsetof(SolvedRow, attend));
 
   const float decay = stage.row(rows - 1).fromStart;
 #pragma unroll
@@ -131,7 +132,7 @@ CLM_DEVICE void advance(State& state, Stage& stage, int rows) {
   for (int i = 0; i < kRowBlocks; i++) {
 #pragma unroll
     for (int e = 0; e < 8; e++) {
-      stage.values.at[16 * i + blockCol(e)][valueCol + blockRow(e)] = bf16(packPair(outputs[i][e], 0));
+      stage.values.at[16 * i + blockCol(e)][valueCol + blockRow(e)] = roundToBf16(outputs[i][e]);
     }
   }
   __syncwarp();

@@ -13,7 +13,9 @@
 // log-decays, and is used only where that is not positive: a ratio of exponentials would overflow.
 //
 // A block takes one chunk and key head, and each warp a value head. The dot products come from tensor
-// cores. The inverse is found in float by forward substitution, a lane for each column.
+// cores. The inverse is found in float by forward substitution, a lane for each column. Where a chunk's
+// keys are alike, the terms of a row of `solve` nearly cancel, and rounding them to bf16 would cost
+// several percent; so what the rounding drops is kept too, as `solveRest`.
 #include <algorithm>
 
 #include "delta.cuh"
@@ -116,7 +118,10 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
       column[i] = i == lane ? rates.beta : 0;
 #pragma unroll
       for (int j = 0; j < i; j++) column[i] -= system.a[i][j] * column[j];
-      if (i < chunk.rows) solved[i * stride].solve[lane] = toBf16(column[i]);
+      if (i >= chunk.rows) continue;
+      const bf16 rounded = roundToBf16(column[i]);
+      solved[i * stride].solve[lane] = rounded;
+      solved[i * stride].solveRest[lane] = roundToBf16(column[i] - toFloat(rounded));
     }
     __syncwarp();
   }

@@ -44,7 +44,7 @@ __global__ void stepKernel(const Frame frame, const DeltaNetWeights weights) {
     output += dot(state[run], load<4>(deltaQuery(frame, row, keyHead) + firstKey + run * kRunStride));
   }
   output = reduceLanes<kRowLanes>(output, Sum());
-  if (firstKey == 0) deltaOutput(frame, row, head)[value] = toBf16(output);
+  if (firstKey == 0) deltaOutput(frame, row, head)[value] = roundToBf16(output);
 
   for (int save = segment.firstSave; save < segment.firstSave + segment.saves; save++) {
     const int slot = frame.plan.saves[save].slot;

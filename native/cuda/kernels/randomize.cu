@@ -6,19 +6,21 @@ namespace clm::gpu {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr uint64_t kBlockElements = 64 * kThreads;
 
-__global__ void randomizeKernel(bf16* matrix, int cols, uint64_t seed, float bound) {
-  const uint64_t first = uint64_t(blockIdx.x) * cols;
-  for (int col = threadIdx.x; col < cols; col += kThreads) {
-    matrix[first + col] = randomWeight(seed, first + col, bound);
+__global__ void randomizeKernel(bf16* matrix, uint64_t count, uint64_t seed, float bound) {
+  const uint64_t first = blockIdx.x * kBlockElements;
+  for (uint64_t i = first + threadIdx.x; i < first + kBlockElements && i < count; i += kThreads) {
+    matrix[i] = randomWeight(seed, i, bound);
   }
 }
 
 }  // namespace
 
 void randomize(cudaStream_t stream, const Matrix& matrix, uint64_t seed, float bound) {
-  launch(randomizeKernel, stream, matrix.rows, kThreads, static_cast<bf16*>(matrix.data), matrix.cols, seed,
-         bound);
+  const uint64_t count = uint64_t(matrix.rows) * matrix.cols;
+  const unsigned blocks = unsigned((count + kBlockElements - 1) / kBlockElements);
+  launch(randomizeKernel, stream, blocks, kThreads, static_cast<bf16*>(matrix.data), count, seed, bound);
 }
 
 }  // namespace clm::gpu

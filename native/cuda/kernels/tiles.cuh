@@ -6,9 +6,11 @@
 namespace clm::gpu {
 
 // Sixteen bytes of padding put the eight rows of a matrix load in different banks.
+constexpr int kTilePadding = 8;
+
 template <int Rows, int Cols>
 struct alignas(16) Tile {
-  bf16 at[Rows][Cols + 8];
+  bf16 at[Rows][Cols + kTilePadding];
 };
 
 // Starts the whole block copying the first `Cols` columns of a tile. `source(row)` is asked only for
