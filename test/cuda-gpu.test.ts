@@ -1,0 +1,40 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, describe, expect, test } from "vitest";
+import { ADDON_PATHS, loadAddon } from "../ts/engine/addon.js";
+import { caseNames, GPU_PROGRAM, ROOT, run } from "./native/compare.js";
+
+const built = existsSync(ADDON_PATHS.cuda);
+
+function hasGpu(): boolean {
+  try {
+    loadAddon("cuda").describe(0);
+    return true;
+  } catch (error) {
+    if ((error as { code?: string }).code !== "DEVICE_UNAVAILABLE") throw error;
+    return false;
+  }
+}
+
+test.skipIf(!built)(
+  "the CUDA addon loads and refuses a device that is not there (needs the CUDA addon)",
+  () => {
+    expect(() => loadAddon("cuda").describe(4096)).toThrow(
+      expect.objectContaining({ code: "DEVICE_UNAVAILABLE" }),
+    );
+  },
+);
+
+describe.skipIf(!built || !hasGpu())("CUDA kernels on hardware (needs a GPU)", () => {
+  beforeAll(async () => {
+    // A bundle brings the program ready made, and no build folder.
+    if (!existsSync(join(ROOT, "build-cuda/CMakeCache.txt"))) return;
+    await run("cmake", ["--build", "build-cuda", "--target", "clm_compare"]);
+  });
+
+  for (const name of caseNames("test/native")) {
+    test(name, async ({ signal }) => {
+      expect(await run(GPU_PROGRAM, [name], signal)).toMatch(/^ok /m);
+    });
+  }
+});

@@ -1,0 +1,18 @@
+import { beforeAll, describe, expect, test } from "vitest";
+import { buildShim, caseNames, run, SHIM_PROGRAM } from "./native/compare.js";
+
+const names = [...caseNames("test/native"), ...caseNames("test/native/shim")];
+
+describe("CUDA kernels on the host shim", () => {
+  beforeAll(buildShim);
+
+  test("every case of the program is listed here", async () => {
+    expect((await run(SHIM_PROGRAM, ["--list"])).trim().split("\n").sort()).toEqual([...names].sort());
+  });
+
+  for (const name of names) {
+    test(name, async ({ signal }) => {
+      expect(await run(SHIM_PROGRAM, [name], signal)).toMatch(/^ok /m);
+    });
+  }
+});

@@ -1,0 +1,35 @@
+// Builds and runs the program that compares the CUDA back end with the CPU's.
+import { execFile } from "node:child_process";
+import { readdirSync, readFileSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+
+export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+export const SHIM_PROGRAM = join(ROOT, "build-shim/clm_compare");
+export const GPU_PROGRAM = join(ROOT, "build-cuda/Release/clm_compare");
+
+/** Gives what a command printed, or throws with it. */
+export async function run(command: string, args: string[], signal?: AbortSignal): Promise<string> {
+  try {
+    return (await promisify(execFile)(command, args, { cwd: ROOT, signal, maxBuffer: 2 ** 26 })).stdout;
+  } catch (error) {
+    const { message, stdout, signal: killer } = error as Error & { stdout?: string; signal?: string };
+    throw new Error([message, stdout, killer].filter(Boolean).join("\n"));
+  }
+}
+
+export async function buildShim(): Promise<void> {
+  await run("make", ["-s", "-f", "test/native/Makefile", `-j${Math.min(8, availableParallelism())}`]);
+}
+
+/** The cases in a folder's sources. Reading them there lets tests be listed, and skipped, unbuilt. */
+export function caseNames(folder: string): string[] {
+  return readdirSync(join(ROOT, folder))
+    .filter((file) => file.endsWith("_cases.cc"))
+    .flatMap((file) => [
+      ...readFileSync(join(ROOT, folder, file), "utf8").matchAll(/const Case \w+\(\s*"(.+?)"/g),
+    ])
+    .map((match) => match[1] as string);
+}

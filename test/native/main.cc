@@ -1,0 +1,67 @@
+// Compares the CUDA back end with the CPU's. With no argument it runs every case, going on after a
+// failure; otherwise the cases that are named. --list prints the names.
+#include <cstdio>
+#include <map>
+#include <stdexcept>
+#include <vector>
+
+#include "cases.h"
+#include "model/error.h"
+
+namespace clm::test {
+namespace {
+
+std::map<std::string, std::function<void()>>& cases() {
+  static std::map<std::string, std::function<void()>> registered;
+  return registered;
+}
+
+bool passes(const std::string& name) {
+  try {
+    expect(cases().count(name), "there is no such case");
+    cases()[name]();
+    printf("ok      %s\n", name.c_str());
+    return true;
+  } catch (const std::exception& failure) {
+    printf("FAILED  %s: %s\n", name.c_str(), failure.what());
+    return false;
+  }
+}
+
+}  // namespace
+
+Case::Case(const char* name, std::function<void()> body) { cases()[name] = std::move(body); }
+
+void expect(bool condition, const std::string& what) {
+  if (!condition) throw std::runtime_error(what);
+}
+
+void expectError(const std::string& code, const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    return expect(error.code == code, "expected " + code + " but got " + error.code + ": " + error.what());
+  }
+  expect(false, "expected " + code + " but nothing was thrown");
+}
+
+}  // namespace clm::test
+
+int main(int count, char** arguments) {
+  setvbuf(stdout, nullptr, _IOLBF, 0);
+  std::vector<std::string> names(arguments + 1, arguments + count);
+  const bool list = names == std::vector<std::string>{"--list"};
+  if (list || names.empty()) {
+    names.clear();
+    for (const auto& entry : clm::test::cases()) names.push_back(entry.first);
+  }
+  int failures = 0;
+  for (const std::string& name : names) {
+    if (list) {
+      puts(name.c_str());
+    } else {
+      failures += !clm::test::passes(name);
+    }
+  }
+  return failures > 0;
+}

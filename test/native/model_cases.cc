@@ -1,0 +1,137 @@
+// The operations around the mixers, and whole models.
+#include <cmath>
+
+#include "twins.h"
+
+namespace clm::test {
+namespace {
+
+const Case weights("weights: written and random rows are the CPU's, bit for bit", [] {
+  Config config = denseConfig({64, 1, 1, 64});
+  config.hiddenSize = 1040;
+  config.vocabSize = 7000;
+  Twins twins(config, [](Side& side) { side.backend.embed(side.weights().embedding); });
+  // More than both staging buffers hold, from memory that is overwritten at once.
+  const int first = 500, rows = 6100;
+  twins.forBoth([&](Side& side) {
+    std::vector<bf16> source(size_t(rows) * config.hiddenSize);
+    for (size_t i = 0; i < source.size(); i++) source[i] = randomWeight(3, i, 1);
+    side.backend.writeRows(side.weights().embedding, first, rows, source.data());
+    source.assign(source.size(), toBf16(NAN));
+  });
+  Sequence sequence;
+  twins.extend(sequence, 200);
+  int row = 0;
+  for (int token : {0, first - 1, first, first + rows - 1, first + rows, 6999})
+    twins.step.tokens[row++] = token;
+  twins.run({{Activation::kResidual, config.hiddenSize, 16, 0}});
+});
+
+const Case products("products: norm, projection with bias, gated MLP and residual", [] {
+  Config config = denseConfig({64, 3, 2, 64});
+  config.hiddenSize = 1072;
+  config.mlpSize = 1168;
+  config.qkvBias = true;
+  Twins twins(config, [&](Side& side) {
+    const Layer& layer = side.weights().layers[1];
+    side.backend.embed(side.weights().embedding);
+    side.backend.project(layer.mixerNorm, layer.input, layer.inputBias);
+    side.record({Activation::kProjected, config.attentionWidth(), 16, 0.01f});
+    side.backend.gatedMlp(layer.mlpNorm, layer.gateUp);
+    side.record({Activation::kMixed, config.mlpSize, 16, 0.02f});
+    side.backend.addOutput(layer.down);
+    side.record({Activation::kResidual, config.hiddenSize, 16, 0.01f});
+  });
+  // The decode steps would be recorded as a graph, were it not that the pass reads as it goes.
+  Sequence sequence;
+  for (int rows : {19, 1, 1, 1}) {
+    twins.extend(sequence, rows);
+    twins.run();
+  }
+});
+
+// The two sides may rank close tokens differently, so log-probabilities are compared rank by rank, and
+// the likeliest token must be among the oracle's alternatives.
+void compareDraws(const Twins::Draws& draws, float tolerance) {
+  for (size_t i = 0; i < draws.actual.size(); i++) {
+    const Draw &actual = draws.actual[i], &expected = draws.expected[i];
+    bool found = false;
+    for (int rank = 0; rank < kMaxTopLogprobs; rank++) {
+      expect(std::fabs(actual.topLogprobs[rank] - expected.topLogprobs[rank]) <= tolerance,
+             "the log-probabilities of rank " + std::to_string(rank) + " differ");
+      found |= expected.topTokens[rank] == actual.token &&
+               std::fabs(expected.topLogprobs[rank] - actual.logprob) <= tolerance;
+    }
+    expect(found, "the oracle gives the drawn token another log-probability");
+  }
+}
+
+// Prefill, mixed steps, and decode steps of changing sizes, two in flight, across the end of a page.
+void converse(const Config& config, Twins::Oracle oracle = Twins::Oracle::kCpu) {
+  Twins twins(config, nullptr, oracle);
+  const float slack = oracle == Twins::Oracle::kCpu ? 1 : 0;
+  const auto check = [&] {
+    compareDraws(twins.run({{Activation::kResidual, config.hiddenSize, config.hiddenSize, 0.04f * slack}}),
+                 0.08f * slack);
+  };
+  std::vector<Sequence> sequences(4);
+  const auto extend = [&](int index, int rows) {
+    twins.extend(sequences[index], rows);
+    twins.sample(index).topLogprobs = kMaxTopLogprobs;
+  };
+  extend(0, 59);
+  twins.extend(sequences[1], 20);
+  check();
+  extend(0, 1);
+  extend(1, 15);
+  extend(2, 2);
+  check();
+
+  bool first = true;
+  for (int count : {3, 4, 3, 1, 4, 1, 1}) {
+    for (int index = count - 1; index >= 0; index--) extend(index, 1);
+    twins.start();
+    if (!first) compareDraws(twins.finish(), 0.08f * slack);
+    first = false;
+  }
+  compareDraws(twins.finish(), 0.08f * slack);
+  extend(3, 3);
+  extend(0, 1);
+  check();
+}
+
+const Case llama("model: Llama, with tied embeddings", [] {
+  Config config = denseConfig({64, 1, 3, 64});
+  config.tiedEmbeddings = true;
+  converse(config);
+});
+
+const Case qwen2("model: Qwen2.5", [] {
+  Config config = denseConfig({64, 1, 7, 64});
+  config.qkvBias = true;
+  converse(config);
+});
+
+const Case qwen3("model: Qwen3", [] {
+  Config config = denseConfig({128, 2, 2, 128});
+  config.qkNorm = true;
+  converse(config);
+});
+
+const Case hybrid("model: Qwen3.5", [] { converse(hybridConfig(2, 2, {256, 1, 4, 64})); });
+
+const Case repeatable("model: a second run gives the same bits",
+                      [] { converse(hybridConfig(1, 3), Twins::Oracle::kCuda); });
+
+const Case largeBatch("model: a decode batch padded to the next size", [] {
+  const Config config = hybridConfig(1, 1);
+  Twins twins(config);
+  std::vector<Sequence> sequences(16);
+  for (int count : {16, 9, 13}) {
+    for (int index = 0; index < count; index++) twins.extend(sequences[(index * 7 + count) % 16], 1);
+    twins.run({{Activation::kResidual, config.hiddenSize, config.hiddenSize, 0.04f}});
+  }
+});
+
+}  // namespace
+}  // namespace clm::test

@@ -1,0 +1,195 @@
+// Runs a kernel with a fiber for each GPU thread, in the least forgiving order that a GPU allows.
+//
+// Blocks run one at a time, shuffled. Within a block, one warp runs all the way to its next barrier
+// before another starts, and within a warp one lane runs to its next warp-wide operation; both orders
+// change each time. So a thread that relies on another without a barrier reads poison or stale data.
+// An asynchronous copy poisons its target when it starts, and delivers only when it is waited for.
+
+// The fortified longjmp refuses to change stacks, and macOS hides ucontext by default.
+#undef _FORTIFY_SOURCE
+#ifdef __APPLE__
+#define _XOPEN_SOURCE 700
+#define _DARWIN_C_SOURCE
+#endif
+
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "shim.h"
+
+namespace shim {
+namespace {
+
+constexpr size_t kStackBytes = 64 << 10;
+constexpr size_t kCopyBytes = 16;
+
+enum class Waiting { kForWarp, kForBlock, kForNextKernel };
+
+struct Copy {
+  void* target;
+  const void* source;
+  int group;
+};
+
+struct Fiber {
+  jmp_buf context;
+  Waiting waiting;
+  WarpOperation operation;
+  void* operands;
+  std::vector<Copy> copies;  // not yet delivered, oldest first
+  int committedGroups = 0;
+  std::vector<char> stack;
+};
+
+// Fibers are made once and then run one kernel after another.
+std::deque<Fiber> fibers;
+Fiber* current;
+jmp_buf scheduler;
+const std::function<void()>* currentKernel;
+const Region* blockMemory;
+bool blockMemoryPoisoned;
+
+std::minstd_rand& generator() {
+  static std::minstd_rand generator(getenv("CLM_SHIM_SEED") ? atoi(getenv("CLM_SHIM_SEED")) : 1);
+  return generator;
+}
+
+std::vector<unsigned> shuffled(unsigned count) {
+  std::vector<unsigned> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), generator());
+  return order;
+}
+
+// _longjmp switches without the system call that swapcontext makes for the signal mask.
+void suspend(Waiting waiting) {
+  current->waiting = waiting;
+  if (!_setjmp(current->context)) _longjmp(scheduler, 1);
+}
+
+__attribute__((noinline)) void resume(Fiber& fiber) {
+  current = &fiber;
+  if (!_setjmp(scheduler)) _longjmp(fiber.context, 1);
+}
+
+void fiberMain() {
+  while (true) {
+    suspend(Waiting::kForNextKernel);
+    (*currentKernel)();
+    require(current->copies.empty(), "a thread ended with copies in flight");
+  }
+}
+
+void addFiber() {
+  current = &fibers.emplace_back();
+  // Unequal sizes keep the tops of the stacks in different cache sets.
+  current->stack.resize(kStackBytes + fibers.size() % 64 * 320);
+  ucontext_t start;
+  getcontext(&start);
+  start.uc_stack.ss_sp = current->stack.data();
+  start.uc_stack.ss_size = current->stack.size();
+  start.uc_link = nullptr;
+  makecontext(&start, fiberMain, 0);
+  if (!_setjmp(scheduler)) setcontext(&start);
+}
+
+// Runs a warp until it reaches a barrier or ends, and says which.
+Waiting runWarp(unsigned warp) {
+  Fiber* lanes[kLanes];
+  for (int lane = 0; lane < kLanes; lane++) lanes[lane] = &fibers[warp * kLanes + lane];
+  while (true) {
+    const unsigned draw = generator()(), first = draw % kLanes, stride = draw / kLanes % kLanes | 1;
+    for (unsigned i = 0; i < kLanes; i++) {
+      const unsigned lane = (first + i * stride) % kLanes;
+      threadIdx.x = warp * kLanes + lane;
+      resume(*lanes[lane]);
+    }
+    const Fiber& leader = *lanes[0];
+    void* operands[kLanes];
+    for (int lane = 0; lane < kLanes; lane++) {
+      const Fiber& fiber = *lanes[lane];
+      require(fiber.waiting == leader.waiting &&
+                  (fiber.waiting != Waiting::kForWarp || fiber.operation == leader.operation),
+              "the lanes of a warp did not reach the same warp-wide operation or barrier");
+      operands[lane] = fiber.operands;
+    }
+    if (leader.waiting != Waiting::kForWarp) return leader.waiting;
+    leader.operation(operands);
+  }
+}
+
+void runBlock(unsigned warps) {
+  blockMemoryPoisoned = false;
+  unsigned ended = 0;
+  while (ended == 0) {
+    for (unsigned warp : shuffled(warps)) ended += runWarp(warp) == Waiting::kForNextKernel;
+  }
+  require(ended == warps, "some warps ended while others wait at a barrier");
+}
+
+}  // namespace
+
+void runGrid(dim3 grid, int threads, size_t sharedBytes, const std::function<void()>& kernel) {
+  require(threads % kLanes == 0, "a block is not made of whole warps");
+  while (int(fibers.size()) < threads) addFiber();
+  const Region memory(sharedBytes);
+  blockMemory = &memory;
+  currentKernel = &kernel;
+  gridDim = grid;
+  blockDim = dim3(threads);
+  threadIdx = dim3(0, 0, 0);
+  for (unsigned block : shuffled(grid.x * grid.y * grid.z)) {
+    blockIdx = dim3(block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y);
+    runBlock(threads / kLanes);
+  }
+}
+
+void* sharedMemory(size_t bytes) {
+  require(bytes <= blockMemory->size(), "a kernel uses more shared memory than it was launched with");
+  if (!blockMemoryPoisoned) memset(blockMemory->data(), 0xff, blockMemory->size());
+  blockMemoryPoisoned = true;
+  return blockMemory->data();
+}
+
+bool isShared(const void* pointer, size_t bytes) {
+  const char* first = static_cast<const char*>(pointer);
+  return first >= blockMemory->data() && first + bytes <= blockMemory->data() + blockMemory->size();
+}
+
+void meetWarp(WarpOperation operation, void* operands) {
+  current->operation = operation;
+  current->operands = operands;
+  suspend(Waiting::kForWarp);
+}
+
+void meetBlock() { suspend(Waiting::kForBlock); }
+
+void startCopy(void* target, const void* source) {
+  memset(target, 0xff, kCopyBytes);
+  current->copies.push_back({target, source, current->committedGroups});
+}
+
+void commitCopies() { current->committedGroups++; }
+
+void finishCopies(int pendingGroups) {
+  std::vector<Copy>& copies = current->copies;
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->group < current->committedGroups - pendingGroups; ++copy) {
+    if (copy->source) {
+      memcpy(copy->target, copy->source, kCopyBytes);
+    } else {
+      memset(copy->target, 0, kCopyBytes);
+    }
+  }
+  copies.erase(copies.begin(), copy);
+}
+
+}  // namespace shim

@@ -1,0 +1,100 @@
+// Stands in for native/cuda/ptx/primitives.cuh, which says what each primitive does, and for the
+// built-ins of CUDA C++ that the kernels use.
+#pragma once
+
+#include <math.h>
+
+#include <cstdint>
+#include <cstring>
+#include <tuple>
+
+#include "model/numeric.h"
+#include "shim.h"
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+
+inline void __syncthreads() { shim::meetBlock(); }
+void __syncwarp();
+// One thread runs at a time, so memory is always coherent and any update is atomic.
+inline void __threadfence() {}
+
+template <class T>
+T atomicAdd(T* target, T value) {
+  const T old = *target;
+  *target = old + value;
+  return old;
+}
+
+inline void atomicOr(uint32_t* target, uint32_t bits) { *target |= bits; }
+
+inline float __uint_as_float(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+inline uint32_t __float_as_uint(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+namespace clm::gpu {
+
+inline int min(int a, int b) { return a < b ? a : b; }
+inline int max(int a, int b) { return a > b ? a : b; }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+
+inline void sincospif(float x, float* sine, float* cosine) {
+  *sine = float(sin(M_PI * x));
+  *cosine = float(cos(M_PI * x));
+}
+
+uint64_t shuffleBits(uint64_t bits, int lane);
+
+template <class T>
+T shuffleFrom(T value, int lane) {
+  uint64_t bits = 0;
+  memcpy(&bits, &value, sizeof value);
+  bits = shuffleBits(bits, lane);
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+template <class T>
+T shuffleXor(T value, int laneMask) {
+  return shuffleFrom(value, threadIdx.x % shim::kLanes ^ laneMask);
+}
+
+void loadMatrices(uint32_t (&pairs)[4], const void* row);
+void loadMatricesTransposed(uint32_t (&pairs)[4], const void* row);
+void tensorMultiplyAdd(float* c, const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+void copyAsync(void* shared, const void* global, bool valid);
+using shim::commitCopies;
+
+template <int Pending>
+void waitForCopies() {
+  shim::finishCopies(Pending);
+}
+
+inline uint32_t packPair(float low, float high) { return uint32_t(toBf16(high)) << 16 | toBf16(low); }
+inline float fastExp2(float x) { return exp2f(x); }
+
+template <class Shared>
+Shared& sharedMemory() {
+  return *static_cast<Shared*>(shim::sharedMemory(sizeof(Shared)));
+}
+
+// The arguments are copied now, as a real launch or capture copies them.
+template <class... Parameters, class... Arguments>
+cudaError_t launchKernel(void (*kernel)(Parameters...), dim3 grid, int threads, size_t sharedBytes,
+                         cudaStream_t stream, const Arguments&... arguments) {
+  return shim::enqueueKernel(
+      stream, reinterpret_cast<const void*>(kernel), grid, threads, sharedBytes,
+      [kernel, copies = std::tuple<Parameters...>(arguments...)] { std::apply(kernel, copies); });
+}
+
+}  // namespace clm::gpu

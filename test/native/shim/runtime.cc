@@ -1,0 +1,271 @@
+// A CUDA runtime with two pretend devices. It is as lazy as the real one may be: work runs only when
+// something waits for it, so a pinned buffer that is reused too early delivers the wrong bytes. A graph
+// replays its launches with the arguments that they had when they were recorded.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "shim.h"
+
+namespace {
+
+constexpr int kDevices = 2;
+constexpr size_t kDeviceBytes = size_t{1} << 30;
+
+thread_local int currentDevice = 0;
+thread_local cudaError_t lastError = cudaSuccess;
+
+struct Queue {
+  std::deque<std::function<void()>> pending;
+  size_t finished = 0;
+
+  size_t queued() const { return finished + pending.size(); }
+  void runUntil(size_t count) {
+    for (; finished < count; finished++, pending.pop_front()) pending.front()();
+  }
+};
+
+using Allocations = std::map<const char*, std::unique_ptr<shim::Region>>;
+Allocations deviceMemory, pinnedMemory;
+std::vector<std::shared_ptr<Queue>> queues;
+std::map<const void*, size_t> sharedLimits;
+
+cudaError_t refuse(cudaError_t status) { return lastError = status; }
+
+cudaError_t created(bool admitted) { return admitted ? cudaSuccess : refuse(cudaErrorMemoryAllocation); }
+
+template <class T>
+cudaError_t destroyed(T* handle) {
+  shim::destroy(handle);
+  return cudaSuccess;
+}
+
+cudaError_t allocate(Allocations& allocations, void** memory, size_t bytes) {
+  if (!shim::admit()) return created(false);
+  auto region = std::make_unique<shim::Region>(bytes);
+  *memory = region->data();
+  allocations[static_cast<char*>(*memory)] = std::move(region);
+  return cudaSuccess;
+}
+
+// Freeing waits for the device, as it does in CUDA. Gives the size that was freed.
+size_t release(Allocations& allocations, void* memory) {
+  for (const auto& queue : queues) queue->runUntil(queue->queued());
+  const auto entry = allocations.extract(static_cast<char*>(memory));
+  shim::require(!entry.empty(), "memory is freed that was not allocated");
+  shim::counters.liveObjects--;
+  return entry.mapped()->size();
+}
+
+const shim::Region* find(const Allocations& allocations, const void* pointer, size_t bytes) {
+  const char* first = static_cast<const char*>(pointer);
+  const auto after = allocations.upper_bound(first);
+  if (after == allocations.begin()) return nullptr;
+  const shim::Region& region = *std::prev(after)->second;
+  return first + bytes <= region.data() + region.size() ? &region : nullptr;
+}
+
+}  // namespace
+
+struct ShimGraph {
+  std::vector<std::function<void()>> nodes;
+};
+
+struct ShimGraphExec : ShimGraph {};
+
+struct ShimStream {
+  int device = currentDevice;
+  std::shared_ptr<Queue> queue = queues.emplace_back(std::make_shared<Queue>());
+  std::unique_ptr<ShimGraph> recording;
+};
+
+struct ShimEvent {
+  std::shared_ptr<Queue> queue;  // null until recorded
+  size_t position = 0;
+};
+
+namespace shim {
+
+void fault(const char* what) {
+  fprintf(stderr, "CUDA shim: %s (last block %u, %u, %u)\n", what, blockIdx.x, blockIdx.y, blockIdx.z);
+  _exit(1);
+}
+
+Region::Region(size_t bytes) : size_(bytes) {
+  const size_t page = sysconf(_SC_PAGESIZE), aligned = (bytes + 15) / 16 * 16;
+  const size_t usable = (aligned + page - 1) / page * page;
+  mappedBytes_ = usable + 2 * page;
+  void* mapping = mmap(nullptr, mappedBytes_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(mapping != MAP_FAILED, "the host is out of memory");
+  mapping_ = static_cast<char*>(mapping);
+  require(usable == 0 || mprotect(mapping_ + page, usable, PROT_READ | PROT_WRITE) == 0,
+          "the host is out of memory");
+  memset(mapping_ + page, 0xff, usable);
+  data_ = mapping_ + page + usable - aligned;
+}
+
+Region::~Region() { munmap(mapping_, mappedBytes_); }
+
+const Region* findDeviceMemory(const void* pointer, size_t bytes) {
+  return find(deviceMemory, pointer, bytes);
+}
+
+void enqueue(cudaStream_t stream, std::function<void()> work) {
+  require(stream, "work goes to the default stream");
+  require(stream->device == currentDevice, "work goes to a stream whose device is not current");
+  if (stream->recording) return stream->recording->nodes.push_back(std::move(work));
+  stream->queue->pending.push_back(std::move(work));
+}
+
+cudaError_t enqueueKernel(cudaStream_t stream, const void* kernel, dim3 grid, int threads, size_t sharedBytes,
+                          std::function<void()> body) {
+  const size_t sharedLimit = sharedLimits.count(kernel) ? sharedLimits[kernel] : 48 << 10;
+  if (!grid.x || !grid.y || !grid.z || grid.y > 65535 || grid.z > 65535 || threads < 1 || threads > 1024 ||
+      sharedBytes > sharedLimit) {
+    refuse(cudaErrorInvalidConfiguration);
+  } else {
+    enqueue(stream, [=, body = std::move(body)] {
+      counters.kernelsRun++;
+      runGrid(grid, threads, sharedBytes, body);
+    });
+  }
+  return cudaGetLastError();
+}
+
+}  // namespace shim
+
+const char* cudaGetErrorString(cudaError_t status) {
+  const char* strings[] = {"no error", "out of memory", "invalid configuration", "invalid device"};
+  return strings[status];
+}
+
+cudaError_t cudaGetLastError() { return std::exchange(lastError, cudaSuccess); }
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = kDevices;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
+  *properties = {"Host shim", 8};
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  if (device < 0 || device >= kDevices) return refuse(cudaErrorInvalidDevice);
+  currentDevice = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int value) {
+  if (value > 99 << 10) return refuse(cudaErrorInvalidConfiguration);
+  sharedLimits[kernel] = value;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *free = kDeviceBytes - shim::counters.deviceBytes;
+  *total = kDeviceBytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  if (bytes > kDeviceBytes - shim::counters.deviceBytes) return created(false);
+  const cudaError_t status = allocate(deviceMemory, memory, bytes);
+  if (status == cudaSuccess) shim::counters.deviceBytes += bytes;
+  return status;
+}
+
+cudaError_t cudaMallocHost(void** memory, size_t bytes) { return allocate(pinnedMemory, memory, bytes); }
+
+cudaError_t cudaFree(void* memory) {
+  shim::counters.deviceBytes -= release(deviceMemory, memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void* memory) {
+  release(pinnedMemory, memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t stream) {
+  shim::require(shim::findDeviceMemory(target, bytes), "a fill leaves device memory");
+  shim::enqueue(stream, [=] { memset(target, value, bytes); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  const bool toDevice = kind == cudaMemcpyHostToDevice;
+  shim::require(shim::findDeviceMemory(toDevice ? target : source, bytes), "a copy leaves device memory");
+  shim::enqueue(stream, [=] { memcpy(target, source, bytes); });
+  // Only pinned memory is copied asynchronously.
+  return find(pinnedMemory, toDevice ? source : target, bytes) ? cudaSuccess : cudaStreamSynchronize(stream);
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  return created(shim::create(stream));
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  shim::require(!stream->recording, "a stream is waited for while it records");
+  stream->queue->runUntil(stream->queue->queued());
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return destroyed(stream); }
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return created(shim::create(event)); }
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  shim::require(!stream->recording, "an event is recorded into a graph");
+  *event = {stream->queue, stream->queue->queued()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  if (event->queue) event->queue->runUntil(event->position);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroyed(event); }
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  shim::require(!stream->recording, "a stream is already recording");
+  stream->recording = std::make_unique<ShimGraph>();
+  shim::counters.recordings++;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const std::unique_ptr<ShimGraph> recording = std::move(stream->recording);
+  shim::require(recording != nullptr, "a stream is not recording");
+  if (!shim::create(graph)) return created(false);
+  **graph = *recording;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long) {
+  if (!shim::create(executable)) return created(false);
+  (*executable)->nodes = graph->nodes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  for (const auto& node : executable->nodes) shim::enqueue(stream, node);
+  shim::counters.replays++;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroyed(graph); }
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return destroyed(executable); }
