@@ -26,9 +26,9 @@ describe("reminders", () => {
     expect(seen.find(level)).toContain("\n[Your context is over 25% full.]\n");
   });
 
-  test("are urgent when two more outputs like the last would not fit", async () => {
-    const { seen } = await play([printTokens(2500)], { budget: 8192 });
-    expect(level(seen[0])).toBe("urgent");
+  test("are urgent when two more outputs like the last would not fit, until the context shrinks", async () => {
+    const { seen } = await play([printTokens(3000), COMPACT], { budget: 8192 });
+    expect(seen.map(level)).toEqual(["urgent", undefined]);
   });
 });
 

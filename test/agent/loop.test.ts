@@ -103,6 +103,11 @@ describe("limits", () => {
     expect(loud).toMatchObject({ status: "step_limit", usage: { calls: 2 } });
   });
 
+  test("a model that twice chooses to call no tool is always made to", async () => {
+    const { requests } = await play([say("a"), "true", say("b"), "true", "true"]);
+    expect(requests.map(({ toolChoice }) => Number(toolChoice === "required")).join("")).toBe("010111");
+  });
+
   test("a model that calls no tool is made to, and ends as stalled if it cannot", async () => {
     const { status, answer, requests } = await play([say(""), "true", say("a"), say("b"), say("c")]);
     expect({ status, answer }).toEqual({ status: "stalled", answer: "c" });

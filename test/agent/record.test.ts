@@ -77,6 +77,13 @@ test("resuming a run that has ended gives its result and calls no model", async 
   expect(model.requests).toEqual([]);
 });
 
+test("a lock that a dead process with this pid left does not stop a resume", async () => {
+  const out = tempFolder();
+  await play([], { out, signal: AbortSignal.abort() });
+  fs.symlinkSync(String(process.pid), path.join(out, "lock"));
+  expect((await resumeRun({ out, model: scripted([]), sandbox: "none" })).agents[0].status).toBe("completed");
+});
+
 describe("refusals leave the record as it was", () => {
   async function stoppedRun() {
     const out = tempFolder();

@@ -88,7 +88,9 @@ describe.skipIf(!hasBubblewrap)("bubblewrap", () => {
       "rmdir .git/hooks",
     ];
     const commit = "touch f; git add f && git -c user.name=a -c user.email=a@example.com commit -qm made";
-    const { seen } = await confined([...attempts, commit, "echo ../other > .git/commondir"], { workspace });
+    const { seen } = await confined([...attempts, commit, "echo ../other > .git/commondir; chmod 500 .git"], {
+      workspace,
+    });
     expect(seen.map((text) => text.includes("[exit status"))).toEqual([true, true, true, true, false, false]);
     expect(fs.readFileSync(path.join(workspace, ".git/config"), "utf8")).toBe(config);
     expect(fs.existsSync(path.join(workspace, ".git/commondir"))).toBe(false);

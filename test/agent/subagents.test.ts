@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { type ChatModel, type ContextSource, resumeRun, runSwarm } from "../../ts/agent/index.js";
 import type { ChatRequest } from "../../ts/chat.js";
 import { FINISH, lastText, type Move, scripted, writeContext } from "./script.js";
-import { expectLegal, hasBubblewrap, only, play, tempFolder } from "./support.js";
+import { expectLegal, hasBubblewrap, only, play, printTokens, tempFolder } from "./support.js";
 
 const file = (name: string) => `"$(dirname "$LIVE_CTX")/SUBCTX_${name}.txt"`;
 const brief = (slot: number, text: string) => `echo ${text} > ${file(String(slot))}`;
@@ -107,6 +107,19 @@ test("a subagent has its own step limit, starts none of its own, and its failure
   expect(heard[1]).toMatch(/1 ended: step_limit, 3 steps.*\n.*2 ended: failed/);
   expect(heard[2]).toMatch(/^no reply/);
   expect(only(events, "start")).toHaveLength(3);
+});
+
+test("a fork that overflows keeps its brief, and one with no room to work is refused", async () => {
+  const fork = (slot: number) =>
+    `{ cat "$LIVE_CTX"; echo '[[CTX_TURN]] plan B'; } > ${file(String(slot))}; ${WAIT}`;
+  const childMoves = [printTokens(4000)];
+  const moves = [printTokens(3700), fork(1), printTokens(500), fork(2)];
+  const { heard, script } = family(moves, () => childMoves.shift() ?? FINISH);
+  const { requests } = await play(script, { budget: 8192 });
+  const [first, second] = requests.filter(isChild);
+  expect(second.messages.slice(0, -1)).toEqual(first.messages);
+  expect(lastText(second)).toContain("overflowed");
+  expect(heard[4]).toMatch(/2 not started: it would begin with \d+ tokens, and 4608 is the most/);
 });
 
 test("a brief that is a link or empty is refused", async () => {

@@ -72,7 +72,7 @@ export class Agent implements AgentScope {
       messages: this.state.messages(turns),
       tools: this.run.tools.definitions,
       ...(thinking !== undefined && { thinking }),
-      ...(this.state.idleReplies > 0 && { toolChoice: "required" }),
+      ...(this.state.mustCallTool && { toolChoice: "required" }),
     };
   }
 
@@ -162,7 +162,7 @@ export class Agent implements AgentScope {
     const turns = edit?.outcome === "applied" ? applyPatch(state.turns, edit.patch) : state.turns;
     const draft = state.resultTurn(output, [...lines, gauge(state.limit, state.limit)].join("\n"));
     const size = (await this.measure([...turns, ...state.running, draft])).tokens;
-    const largestOutput = Math.max(state.growth(size, edit), ...state.recentOutputs);
+    const largestOutput = Math.max(...state.outputsAfter(size, edit));
     const footer = [
       ...lines,
       run.settings.reminders && reminder(size, state.gauge, state.limit, largestOutput),

@@ -39,6 +39,9 @@ export interface AgentOptions extends StartOptions {
   task: string;
 }
 
+/** The largest swarm. */
+export const MAX_PEERS = 256;
+
 /** The options of `runSwarm`. */
 export interface SwarmOptions extends StartOptions {
   /** One for each peer. */

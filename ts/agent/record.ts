@@ -69,6 +69,9 @@ export function readRecord(folder: string): RunRecord {
   return record;
 }
 
+/** Folders that this process has locked. A restarted container has its dead predecessor's pid. */
+const held = new Set<string>();
+
 function isAlive(pid: number): boolean {
   try {
     return pid > 0 && process.kill(pid, 0);
@@ -82,12 +85,13 @@ function lock(folder: string): void {
   const file = path.join(folder, LOCK);
   if (fs.lstatSync(file, { throwIfNoEntry: false })) {
     const pid = Number(fs.readlinkSync(file));
-    if (isAlive(pid)) {
+    if (pid === process.pid ? held.has(folder) : isAlive(pid)) {
       throw new ClmError("RUN_IN_USE", `Process ${pid} is writing this run. If it is not, delete ${file}.`);
     }
     fs.rmSync(file);
   }
   fs.symlinkSync(String(process.pid), file);
+  held.add(folder);
 }
 
 /** Runs `action`, and turns a failure of the file system into an error that names the folder. */
@@ -154,5 +158,6 @@ export class RecordWriter {
   close(): void {
     if (this.#descriptor !== null) fs.closeSync(this.#descriptor);
     fs.rmSync(path.join(this.folder, LOCK), { force: true });
+    held.delete(this.folder);
   }
 }

@@ -18,6 +18,7 @@ import {
   checkOptions,
   checkTask,
   type LiveOptions,
+  MAX_PEERS,
   type ResumeOptions,
   type RunResult,
   type StartOptions,
@@ -35,8 +36,6 @@ import { resolveSettings } from "./settings.js";
 import { loadSkill } from "./skill.js";
 import { RunState } from "./state.js";
 import { Toolbox } from "./tools.js";
-
-const MAX_PEERS = 256;
 
 function chooseSandbox(choice: LiveOptions["sandbox"] = "bubblewrap"): Sandbox {
   if (choice === "bubblewrap") return bubblewrap();

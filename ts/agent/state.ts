@@ -53,7 +53,6 @@ export class AgentState implements KnownTurns {
   /** The context's size when last counted, and as the last gauge showed it. */
   size = 0;
   gauge = 0;
-  recentOutputs: number[] = [];
   lastReply: ReplyEvent | null = null;
   lastRollback: { noticeId: number; commands: string[]; calls: number } | null = null;
   /** The last thing that the model said in words. */
@@ -63,6 +62,9 @@ export class AgentState implements KnownTurns {
   end: EndEvent | null = null;
   readonly #forms = new Map<number, Turn[]>();
   #onlyEdits = true;
+  #recentOutputs: number[] = [];
+  /** Like `idleReplies`, among the replies that were free not to call a tool. */
+  #idleByChoice = 0;
 
   constructor(readonly start: StartEvent) {
     this.limit = start.limit;
@@ -94,6 +96,11 @@ export class AgentState implements KnownTurns {
     return this.running[0]?.message.tool_calls?.[this.running.length - 1];
   }
 
+  /** A model that called no tool is made to: once, or for good if it has twice in a row chosen not to. */
+  get mustCallTool(): boolean {
+    return this.idleReplies > 0 || this.#idleByChoice >= 2;
+  }
+
   /** Steps and model calls that are left; infinite without a step limit. */
   get left(): { steps: number; calls: number } {
     const steps = this.start.steps ?? Number.POSITIVE_INFINITY;
@@ -120,9 +127,12 @@ export class AgentState implements KnownTurns {
     return !(this.#onlyEdits && edit && output.text === "");
   }
 
-  /** Tokens that the next call's result adds, if the context then has `size`. */
-  growth(size: number, edit: Edit | undefined): number {
-    return Math.max(0, size - this.size - (edit?.outcome === "applied" ? edit.after - edit.before : 0));
+  /** The sizes of the recent outputs, should the next call's result bring the context to `size`. */
+  outputsAfter(size: number, edit: Edit | undefined): number[] {
+    const change = edit?.outcome === "applied" ? edit.after - edit.before : 0;
+    // A model that has just shrunk its context must not be urged on by the output that made it do so.
+    const earlier = change < 0 ? [] : this.#recentOutputs;
+    return [...earlier, Math.max(0, size - this.size - change)].slice(-RECENT_OUTPUTS);
   }
 
   /** The turn that the next call's result would be. */
@@ -168,6 +178,7 @@ export class AgentState implements KnownTurns {
     this.scale = event.scale;
     this.size = event.usage.promptTokens + event.usage.generatedTokens;
     this.idleReplies = calls === 0 ? this.idleReplies + 1 : 0;
+    if (!event.toolChoice) this.#idleByChoice = calls === 0 ? this.#idleByChoice + 1 : 0;
     this.#onlyEdits = true;
     if (calls > 0) {
       this.running = [turn];
@@ -186,7 +197,7 @@ export class AgentState implements KnownTurns {
       for (const part of edit.patch) if (!Array.isArray(part)) this.#register(part);
     }
     this.#onlyEdits = !this.costsStep(output, edit);
-    this.recentOutputs = [...this.recentOutputs, this.growth(size, edit)].slice(-RECENT_OUTPUTS);
+    this.#recentOutputs = this.outputsAfter(size, edit);
     this.running = [...this.running, this.#register(this.resultTurn(output, footer))];
     this.size = this.gauge = size;
     this.answer ??= output.answer ?? null;

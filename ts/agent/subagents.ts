@@ -6,6 +6,7 @@ import { maxFileBytes } from "./edits.js";
 import type { Output, StartEvent } from "./events.js";
 import { CONTEXT_FILE } from "./exchange.js";
 import { branch, type ChatModel } from "./model.js";
+import { workableSize } from "./overflow.js";
 import { briefPrompt, FORK_NOTICE, systemPrompt } from "./prompts.js";
 import type { AgentScope } from "./scope.js";
 import { Stopper, unlessAborted } from "./signals.js";
@@ -55,10 +56,11 @@ export class Subagents {
       open.filter((child) => !slots.includes(slotOf(child))),
       "cancelled",
     );
-    const lines = slots
-      .filter((slot) => !open.some((child) => slotOf(child) === slot))
-      .sort((a, b) => Number(a) - Number(b))
-      .map((slot) => `[subagent ${slot} ${this.#start(slot, output)}]`);
+    const lines: string[] = [];
+    for (const slot of slots.sort((a, b) => Number(a) - Number(b))) {
+      const isNew = !open.some((child) => slotOf(child) === slot);
+      if (isNew) lines.push(`[subagent ${slot} ${await this.#start(slot, output)}]`);
+    }
 
     const { waitFor } = output;
     const awaited = this.#open.filter((child) => waitFor?.length === 0 || waitFor?.includes(slotOf(child)));
@@ -85,7 +87,7 @@ export class Subagents {
   }
 
   /** Starts the subagent that a new file asks for, and says how that went. */
-  #start(slot: string, output: Output): string {
+  async #start(slot: string, output: Output): Promise<string> {
     const { run, state, exchange } = this.parent;
     const name = `SUBCTX_${slot}.txt`;
     const refuse = (reason: string) => {
@@ -93,10 +95,14 @@ export class Subagents {
       return `not started: ${reason}`;
     };
     const found = exchange.read(name, maxFileBytes(state)) ?? { refused: "the file is gone" };
-    const count = run.state.agents.size - run.state.roots.length;
     if ("refused" in found) return refuse(found.refused);
     if (output.cutOff) return refuse("the command was cut off, so the file may be half written");
     if (found.text.trim() === "") return refuse("the file is empty");
+    const text = run.redact(found.text);
+    const turns = parseTurns(text, state);
+    const [{ tokens }, most] = [await this.parent.measure(turns), workableSize(state.limit)];
+    if (tokens > most) return refuse(`it would begin with ${tokens} tokens, and ${most} is the most`);
+    const count = run.state.agents.size - run.state.roots.length;
     if (count >= run.settings.subagents) return refuse(`this run has had its ${count} subagents`);
 
     const agent = `sub-${count + 1}`;
@@ -105,7 +111,7 @@ export class Subagents {
       type: "start",
       agent,
       parent: { agent: state.id, slot },
-      ...this.#context(agent, run.redact(found.text)),
+      ...this.#context(agent, hasTurns(text) ? turns : text.trim()),
       limit: state.limit,
       steps: run.settings.subagentSteps,
       scale: state.scale,
@@ -115,7 +121,7 @@ export class Subagents {
   }
 
   /** A brief gives a new context. Turns give the parent's own, so that the two share a cache. */
-  #context(agent: string, text: string): Pick<StartEvent, "pinned" | "turns"> {
+  #context(agent: string, given: string | Turn[]): Pick<StartEvent, "pinned" | "turns"> {
     const { run, state } = this.parent;
     const content = systemPrompt(
       run.exchangeOf(agent).pathOf(CONTEXT_FILE),
@@ -123,14 +129,14 @@ export class Subagents {
       run.state.header.skill,
     );
     const system: Message = { role: "system", content };
-    if (!hasTurns(text))
-      return { pinned: [system, { role: "user", content: briefPrompt(text.trim()) }], turns: [] };
-    const turns = parseTurns(text, state);
-    const id = turns.reduce((next, turn) => Math.max(next, turn.id + 1), state.nextId);
+    if (typeof given === "string") {
+      return { pinned: [system, { role: "user", content: briefPrompt(given) }], turns: [] };
+    }
+    const id = given.reduce((next, turn) => Math.max(next, turn.id + 1), state.nextId);
     // As a user message, the notice would make some templates drop all earlier reasoning, and the cache with it.
     const message: Message = { role: "tool", tool_call_id: `fork_${id}`, content: FORK_NOTICE };
     const notice: Turn = { id, role: "tool", message };
-    return { pinned: [system, ...state.start.pinned.slice(1)], turns: [...turns, notice] };
+    return { pinned: [system, ...state.start.pinned.slice(1)], turns: [...given, notice] };
   }
 
   #launch(child: AgentState): void {

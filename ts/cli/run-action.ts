@@ -4,6 +4,7 @@ import { randomBytes } from "node:crypto";
 import os from "node:os";
 import path from "node:path";
 import type { Command } from "commander";
+import { z } from "zod";
 import {
   type AgentEvent,
   type RunResult,
@@ -12,7 +13,8 @@ import {
   runAgent,
   runSwarm,
 } from "../agent/index.js";
-import { checkTask, type LiveOptions } from "../agent/options.js";
+import { oneLine } from "../agent/notices.js";
+import { checkTask, type LiveOptions, MAX_PEERS } from "../agent/options.js";
 import { checkRunFolder, checkWorkspace } from "../agent/paths.js";
 import { resolveSettings } from "../agent/settings.js";
 import { quote } from "../agent/shell.js";
@@ -20,6 +22,7 @@ import { loadSkill, readTextFile } from "../agent/skill.js";
 import { modelCost, openCheckpoint } from "../checkpoint/index.js";
 import { ClmError } from "../errors.js";
 import { describeCost, STATUS_MEANINGS } from "../report/words.js";
+import { validate } from "../validate.js";
 import { anchored, connect } from "./run-connect.js";
 import { CONNECTION_FLAGS, type Connection, pick, type RunFlags, settingsOf } from "./run-options.js";
 import { printable, RunView } from "./run-view.js";
@@ -49,6 +52,7 @@ async function planNew(argument: string | undefined, flags: RunFlags, given: str
   if (flags.endpoint !== undefined && !given.includes("model")) {
     throw new ClmError("INVALID_ARGUMENT", "--endpoint needs --model, the server's name for the model.");
   }
+  validate(z.number().max(MAX_PEERS).optional(), flags.swarm, "--swarm");
   const task = checkTask(argument ?? readTextFile(flags.taskFile ?? "", "task file"));
   const workspace = checkWorkspace(flags.workspace ?? ".");
   const out = checkRunFolder(flags.out ?? newRunFolder(), workspace);
@@ -115,7 +119,10 @@ function print({ agents, usage }: RunResult, out: string, asJson: boolean): void
   }
   for (const { status, answer, steps } of agents) {
     console.error(`${status} after ${steps} ${steps === 1 ? "step" : "steps"}: ${STATUS_MEANINGS[status]}`);
-    if (answer && status !== "aborted") console.log(process.stdout.isTTY ? printable(answer) : answer);
+    if (!answer || status === "aborted") continue;
+    // Only an answer goes to stdout, where a script would take anything for one.
+    if (status === "completed") console.log(process.stdout.isTTY ? printable(answer) : answer);
+    else console.error(`Its last words: ${printable(oneLine(answer, 500))}`);
   }
   console.error(describeCost(usage));
   console.error(`Report: clm report ${quote(out)}`);

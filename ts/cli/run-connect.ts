@@ -6,7 +6,7 @@ import { pathToFileURL } from "node:url";
 import { bubblewrap, openAICompatible } from "../agent/index.js";
 import type { LiveOptions } from "../agent/options.js";
 import { ClmError } from "../errors.js";
-import { openEngine } from "./engine-options.js";
+import { type EngineFlags, openEngine } from "./engine-options.js";
 import type { Connection } from "./run-options.js";
 
 /** What a run is connected to. */
@@ -44,7 +44,7 @@ export function anchored(connection: Connection): Connection {
 
 /** Opens all that `flags` name. The engine's own flags, such as the device, are among them. */
 export async function connect(
-  flags: Connection,
+  flags: Connection & EngineFlags,
   signal: AbortSignal,
   say: (line: string) => void,
 ): Promise<Connected> {
@@ -55,7 +55,7 @@ export async function connect(
   const sandbox = flags.sandbox === "none" ? "none" : bubblewrap({ network, readOnly });
   const tools = flags.tools ? await loadTools(flags.tools) : undefined;
   if (endpoint === undefined) {
-    const engine = await openEngine(flags as Connection & Parameters<typeof openEngine>[0], signal);
+    const engine = await openEngine(flags, signal);
     return { model: engine, sandbox, tools, close: () => engine.close() };
   }
   const model = openAICompatible({

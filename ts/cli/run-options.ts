@@ -2,7 +2,7 @@
 
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { SettingsInput } from "../agent/settings.js";
-import { withEngineOptions } from "./engine-options.js";
+import { parseCount, withEngineOptions } from "./engine-options.js";
 
 /** The flags that are settings under their own names. */
 type SettingFlags = Omit<SettingsInput, "steps" | "shape">;
@@ -48,11 +48,6 @@ export const CONNECTION_FLAGS = [
 function number(text: string): number {
   if (text.trim() === "" || !Number.isFinite(Number(text)))
     throw new InvalidArgumentError("Expected a number.");
-  return Number(text);
-}
-
-function peers(text: string): number {
-  if (!/^[1-9]\d{0,2}$/.test(text)) throw new InvalidArgumentError("Expected a number of agents.");
   return Number(text);
 }
 
@@ -107,7 +102,7 @@ export function withRunOptions(command: Command): Command {
     new Option("--task-file <file>", "read the task from a file"),
     new Option("--workspace <folder>", "where commands work (default: the current folder)"),
     new Option("--out <folder>", "for the record (default: a new one in ~/.local/state/clm-engine/runs)"),
-    new Option("--swarm <agents>", "give the task to this many peers").argParser(peers),
+    new Option("--swarm <agents>", "give the task to this many peers").argParser(parseCount),
     new Option("--skill <skill>", "a SKILL.md, its folder or a sentence, in place of the default skill"),
     new Option("--no-skill", "no advice on managing the context"),
     new Option("--shape <model>", "a model folder or id whose config gives an endpoint's FLOPs"),

@@ -32,6 +32,7 @@ export function guardGit(workspace: string): GitGuard {
     mounts: ["--bind", git, git, ...guarded.filter(entry).flatMap(readOnly)],
     // This file would send git to another config, and a mount cannot cover a name that must stay absent.
     sweep() {
+      if (entry(".")?.mode !== root.mode) fs.chmodSync(git, root.mode);
       if (entry("commondir")?.isDirectory() === false)
         fs.rmSync(path.join(git, "commondir"), { force: true });
     },
