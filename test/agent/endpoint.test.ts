@@ -92,10 +92,10 @@ test.each([
   "This model's maximum context length is 4096 tokens.",
   "request (5000 tokens) exceeds the available context size (4096 tokens), try increasing it",
   "prompt is too long: 5000 tokens > 4096 maximum",
-])("the error %j is an overflow", async (words) => {
+])("the error %j is an overflow, and sets the limit", async (words) => {
   const { model } = await connected([printTokens(3000), failWith(400, words)]);
   const { status, events } = await play([], { model });
-  expect([status, only(events, "rollback").length]).toEqual(["completed", 1]);
+  expect([status, only(events, "rollback")]).toMatchObject(["completed", [{ limit: 4096 - 2048 }]]);
 });
 
 test("a field that the server refuses is left out from then on; other bad requests are not retried", async () => {

@@ -21,7 +21,7 @@ import { describeCall, type Turn, wellFormed } from "./turns.js";
 
 /** Replies in a row without a tool call, after which the model is taken to be stuck. */
 const MAX_IDLE_REPLIES = 3;
-/** A model that refuses a request is taken to hold this share of it. */
+/** A model that refuses a request is taken to hold this share of it, or less if it says so. */
 const REFUSED_SHARE = 0.9;
 
 /** One agent with one context file. */
@@ -112,7 +112,9 @@ export class Agent implements AgentScope {
       );
     } catch (error) {
       if ((error as { code?: string } | null)?.code !== "PROMPT_TOO_LONG") throw error;
-      return this.#overflow(size, Math.floor(size * REFUSED_SHARE));
+      const length = this.model.info?.maxContextTokens ?? Number.POSITIVE_INFINITY;
+      const room = Math.max(length - maxTokens, length / 2);
+      return this.#overflow(size, Math.floor(Math.min(size * REFUSED_SHARE, room)));
     }
     const ms = Math.round(10 * (performance.now() - began)) / 10;
 

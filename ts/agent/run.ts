@@ -162,7 +162,7 @@ export async function resumeRun(options: ResumeOptions): Promise<RunResult> {
       throw new ClmError("INVALID_ARGUMENT", `The run had other tools (${names}). Resume it with the same.`);
     }
     checkRunFolder(folder, checkWorkspace(header.workspace));
-    resolveSettings(header.settings, options.model.info);
+    resolveSettings(header.settings);
     const opening = async () => [{ type: "resume" as const }];
     return await drive({
       ...options,

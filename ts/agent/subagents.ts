@@ -11,7 +11,7 @@ import { briefPrompt, FORK_NOTICE, systemPrompt } from "./prompts.js";
 import type { AgentScope } from "./scope.js";
 import { Stopper, unlessAborted } from "./signals.js";
 import type { AgentState } from "./state.js";
-import type { Turn } from "./turns.js";
+import { ownCallId, type Turn } from "./turns.js";
 
 const BRIEF_FILE = /^SUBCTX_(\d{1,9})\.txt$/;
 
@@ -134,7 +134,7 @@ export class Subagents {
     }
     const id = given.reduce((next, turn) => Math.max(next, turn.id + 1), state.nextId);
     // As a user message, the notice would make some templates drop all earlier reasoning, and the cache with it.
-    const message: Message = { role: "tool", tool_call_id: `fork_${id}`, content: FORK_NOTICE };
+    const message: Message = { role: "tool", tool_call_id: ownCallId("f", id), content: FORK_NOTICE };
     const notice: Turn = { id, role: "tool", message };
     return { pinned: [system, ...state.start.pinned.slice(1)], turns: [...given, notice] };
   }

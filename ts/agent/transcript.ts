@@ -1,7 +1,7 @@
 import type { Message } from "../chat.js";
 import { ClmError } from "../errors.js";
 import { parseTurns, renderTurns } from "./context-file.js";
-import { type Turn, toMessages, wellFormed } from "./turns.js";
+import { ownCallId, type Turn, toMessages, wellFormed } from "./turns.js";
 
 /** A transcript as a context file, for editing outside the agent loop. */
 export interface ContextFile {
@@ -25,7 +25,7 @@ export function contextFile(messages: readonly Message[]): ContextFile {
     if (message.role === "tool") {
       const call = open.find(({ given }) => given === message.tool_call_id);
       open = open.filter((other) => other !== call);
-      return { ...turn, message: { ...message, tool_call_id: call?.id ?? `orphan_${turn.id}` } };
+      return { ...turn, message: { ...message, tool_call_id: call?.id ?? ownCallId("o", turn.id) } };
     }
     if (message.role !== "assistant") return turn;
     const reply = { ...wellFormed(message, turn.id, usedIds), content: message.content };

@@ -40,6 +40,11 @@ export function describeCall({ function: call }: ToolCall): string {
   return call.name === "bash" && typeof command === "string" ? command : `${call.name} ${call.arguments}`;
 }
 
+/** An id for a call that has none to use. Mistral's templates take only nine letters and digits. */
+export function ownCallId(letter: string, number: number): string {
+  return letter + String(number).padStart(8, "0");
+}
+
 /** The reply as generated, except for what providers refuse to take back: used ids, odd names, broken JSON. */
 export function wellFormed(reply: Message, turnId: number, usedIds: ReadonlySet<string>): AssistantMessage {
   const { tool_calls, ...rest } = reply;
@@ -47,7 +52,7 @@ export function wellFormed(reply: Message, turnId: number, usedIds: ReadonlySet<
   const calls = (tool_calls ?? []).map((call, index): ToolCall => {
     let id = call.id;
     for (let attempt = 0; !id || usedIds.has(id) || ids.has(id); attempt++) {
-      id = `call_${turnId}_${index + attempt}`;
+      id = ownCallId("c", turnId + index + attempt);
     }
     ids.add(id);
     const name = (call.function?.name || "unnamed").replace(/[^\w-]/g, "_").slice(0, 64);

@@ -2,6 +2,7 @@
 
 const TOO_LONG =
   /context[ _-]?(length|size|window|limit)|(prompt|input) is too long|maximum (model|prompt) length|input token count.*exceeds|must have less than \d+ tokens/i;
+const STATED_LENGTH = /context (?:length|size|window)(?: is| of)? \(?(\d{3,})|> (\d{3,}) maximum/i;
 /** A reply can do without these, and some models refuse them. */
 const OPTIONAL_FIELDS = ["temperature", "top_p", "seed", "tool_choice", "stream_options"];
 const MAX_BACKOFF_MS = 60_000;
@@ -17,6 +18,8 @@ export interface Failure {
   /** A field of the request that the server named as the fault. */
   field?: string;
   retryAfterMs?: number;
+  /** The model's length, where a refusal states it. */
+  maxContextTokens?: number;
 }
 
 function retryAfterMs(header: string | null | undefined): number | undefined {
@@ -34,7 +37,8 @@ export function classify(error: unknown): Failure {
   const reason = messages.map((message) => message.replace(/\.$/, "")).join(": ");
   const isBadRequest = status === 400 || status === 422;
   if (status === 413 || (status !== 429 && TOO_LONG.test(`${code} ${reason}`))) {
-    return { reason, status, kind: "too-long" };
+    const stated = STATED_LENGTH.exec(reason)?.slice(1).join("");
+    return { reason, status, kind: "too-long", maxContextTokens: stated ? Number(stated) : undefined };
   }
   const isTransient = status === undefined || status >= 500 || [408, 409, 429].includes(status);
   return {

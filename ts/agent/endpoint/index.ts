@@ -96,6 +96,7 @@ class Endpoint implements ChatModel {
         if (signal?.aborted) throw abortError(signal);
         failure = classify(error);
       }
+      this.info.maxContextTokens = failure.maxContextTokens ?? this.info.maxContextTokens;
       if (failure.field && failure.field in body && !(failure.field in (this.#options.extraBody ?? {}))) {
         this.#refusedFields.add(failure.field);
         continue;
