@@ -77,8 +77,7 @@ Memory layOutMemory(const Config& config, const Capacity& capacity,
   take(memory.projected, rows * std::max({shape.attentionWidth, shape.deltaNetWidth, 2 * shape.mlpSize}));
   take(memory.prepared, rows * std::max(queryWidth, shape.convChannels));
   take(memory.mixed, rows * std::max({queryWidth, shape.valueHeads * kDeltaSize, shape.mlpSize}));
-  take(memory.partials,
-       size_t(partialBuffers(config)) * shape.kvHeads * kPrefillQueries * shape.partialWidth());
+  take(memory.partials, size_t(maxParts(config)) * shape.kvHeads * kPrefillQueries * shape.partialWidth());
   take(memory.solved, rows * shape.valueHeads);
 
   take(memory.logits, lanes * shape.vocabSize);

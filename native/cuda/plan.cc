@@ -11,9 +11,6 @@ constexpr int kMaxGraphRows = 256;
 // A prefill part writes 64 rows of floats, which is worth it only over several pages.
 constexpr int kMinPrefillPages = 4;
 
-// The number of parts that attention aims at, for each kv head.
-int targetParts(const Config& config) { return std::max(1, kAttentionBlocks / config.kvHeads); }
-
 int bucketOf(int rows) {
   if (rows <= 2) return rows;
   return rows <= 4 ? 4 : divideUp(rows, 8) * 8;
@@ -26,8 +23,7 @@ size_t alignedBytes(const std::vector<T>& list) {
 
 }  // namespace
 
-// A range that is split has more pages than a part takes, so rounding up less than doubles its parts.
-int partialBuffers(const Config& config) { return 2 * targetParts(config); }
+int maxParts(const Config& config) { return std::max(1, kAttentionBlocks / config.kvHeads); }
 
 PackedStep::PackedStep(const Step& step, const Config& config, const Capacity& capacity)
     : step_(step), saves_(step.saves) {
@@ -64,13 +60,13 @@ void PackedStep::planAttention(AttentionLists& lists, bool decode, const Config&
     }
   }
 
-  // Parts are about equally long, so a long context among short ones gets most of the card.
-  const int target = targetParts(config);
-  const int partPages = std::max(decode ? 1 : kMinPrefillPages, int((totalPages + target - 1) / target));
+  // Each tile gets its share of the parts, so a long context among short ones gets most of the card.
+  // Rounding down keeps a few blocks from being left over for a second wave.
   int partials = 0;
   for (AttentionTask task : tiles) {
     const int64_t pages = task.endPage;
-    task.parts = divideUp(task.endPage, partPages);
+    const int64_t share = pages * maxParts(config) / totalPages;
+    task.parts = std::max(1, int(std::min(share, decode ? pages : pages / kMinPrefillPages)));
     for (int part = 0; part < task.parts; part++) {
       task.firstPage = int(pages * part / task.parts);
       task.endPage = int(pages * (part + 1) / task.parts);
@@ -109,7 +105,7 @@ void PackedStep::pad(const Config& config, const Capacity& capacity) {
   const int rows = std::min(bucketOf(int(rows_.size())), capacity.rows);
   const int tiles = rows * divideUp(config.queryHeads / config.kvHeads, kDecodeQueries);
   rows_.resize(rows, {0, 0, -1});
-  decode_.tasks.resize(tiles + targetParts(config));
+  decode_.tasks.resize(tiles + maxParts(config));
   decode_.merges.resize(tiles);
   spans_.resize(rows);
   singles_.resize(rows);

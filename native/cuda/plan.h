@@ -12,7 +12,7 @@ namespace clm::gpu {
 // Queries that one attention block takes: 16 for each warp in prefill, 16 in all in decode.
 constexpr int kPrefillQueries = 64;
 constexpr int kDecodeQueries = 16;
-// Attention splits long key ranges until about this many blocks have work: two for each multiprocessor
+// Attention splits long key ranges until up to this many blocks have work: two for each multiprocessor
 // of a large card.
 constexpr int kAttentionBlocks = 256;
 constexpr int kSpanRows = 16;
@@ -81,8 +81,8 @@ struct Plan {
   List<int32_t> seen;
 };
 
-// The most partial buffers that one launch of attention fills, for each kv head.
-int partialBuffers(const Config& config);
+// The most tasks of one launch of attention that share their queries, and so the number of partial buffers.
+int maxParts(const Config& config);
 
 // A step's lists, packed for one copy to the device.
 //

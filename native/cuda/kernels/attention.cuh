@@ -95,7 +95,7 @@ class ResultWriter {
 // own columns until attendPages adds them up.
 template <int HeadSize, int KeyBlocks>
 CLM_DEVICE void softmaxStep(Attended<HeadSize>& attended, Block (&scores)[KeyBlocks]) {
-  const float scale = 1.44269504f * rsqrtf(float(HeadSize));
+  const float scale = kLog2e * rsqrtf(float(HeadSize));
   float highest[2] = {attended.highest[0], attended.highest[1]}, rescale[2];
 #pragma unroll
   for (int block = 0; block < KeyBlocks; block++) {

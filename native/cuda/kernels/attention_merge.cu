@@ -8,7 +8,7 @@ namespace {
 
 struct MergeMemory {
   ReductionSpace reduction;
-  float weights[kAttentionBlocks];  // no query has more parts than the plan aims at in all
+  float weights[kAttentionBlocks];  // maxParts is never more
 };
 
 __global__ void mergeKernel(const Frame frame, const AttentionTask* merges) {

@@ -12,6 +12,7 @@
 namespace clm::gpu {
 
 constexpr int kWarpSize = 32;
+constexpr float kLog2e = 1.44269504f;
 
 struct NoSharedMemory {};
 
@@ -47,10 +48,9 @@ struct alignas(N < 4 ? 4 * N : 16) Floats {
   CLM_DEVICE float operator[](int index) const { return values[index]; }
 };
 
+// N bf16 as one access.
 template <int N>
-struct alignas(2 * N) Packed {
-  uint32_t pairs[N / 2];
-};
+using Packed = std::conditional_t<N == 8, uint4, std::conditional_t<N == 4, uint2, uint32_t>>;
 
 // The first (0) or second (1) value of a pair of bf16.
 CLM_DEVICE float unpack(uint32_t pair, int which) {
@@ -63,9 +63,11 @@ CLM_DEVICE bf16 roundToBf16(float value) { return bf16(packPair(value, 0)); }
 template <int N>
 CLM_DEVICE Floats<N> load(const bf16* source) {
   const Packed<N> packed = *reinterpret_cast<const Packed<N>*>(source);
+  uint32_t pairs[N / 2];
+  memcpy(pairs, &packed, sizeof pairs);
   Floats<N> result;
 #pragma unroll
-  for (int i = 0; i < N; i++) result[i] = unpack(packed.pairs[i / 2], i % 2);
+  for (int i = 0; i < N; i++) result[i] = unpack(pairs[i / 2], i % 2);
   return result;
 }
 
@@ -74,12 +76,15 @@ CLM_DEVICE Floats<N> load(const float* source) {
   return *reinterpret_cast<const Floats<N>*>(source);
 }
 
+// To global memory. __stwb is the ordinary store, but unlike an assignment it is never split into words.
 template <int N>
 CLM_DEVICE void store(bf16* target, const Floats<N>& values) {
+  const auto pair = [&](int i) { return packPair(values[2 * i], values[2 * i + 1]); };
   Packed<N> packed;
-#pragma unroll
-  for (int i = 0; i < N / 2; i++) packed.pairs[i] = packPair(values[2 * i], values[2 * i + 1]);
-  *reinterpret_cast<Packed<N>*>(target) = packed;
+  if constexpr (N == 8) packed = {pair(0), pair(1), pair(2), pair(3)};
+  if constexpr (N == 4) packed = {pair(0), pair(1)};
+  if constexpr (N == 2) packed = pair(0);
+  __stwb(reinterpret_cast<Packed<N>*>(target), packed);
 }
 
 template <int N>
@@ -142,7 +147,8 @@ CLM_DEVICE float inverseRms(float sumOfSquares, int size, float epsilon) {
   return rsqrtf(sumOfSquares / size + epsilon);
 }
 
-CLM_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+// The fast forms are good to about a millionth, and give 0 and 1 at the extremes.
+CLM_DEVICE float sigmoid(float x) { return __fdividef(1, 1 + fastExp2(-kLog2e * x)); }
 CLM_DEVICE float silu(float x) { return x * sigmoid(x); }
 
 // The cosine and sine of `position` times a frequency given in 2^-64 turns. The product wraps around

@@ -171,8 +171,10 @@ __global__ void __launch_bounds__(kThreads) scanKernel(const Frame frame, int la
     prefetch(index + kStages - 1);
 
     advance(state, stage, chunk.rows);
-    for (int row = laneIndex() / 2; row < chunk.rows; row += kWarpSize / 2) {
-      const int col = valueCol + laneIndex() % 2 * 8;
+#pragma unroll
+    for (int block = 0; block < kRowBlocks; block++) {
+      const int row = 16 * block + laneIndex() / 2, col = valueCol + laneIndex() % 2 * 8;
+      if (row >= chunk.rows) continue;
       copy<8>(deltaOutput(frame, chunk.firstRow + row, head) + firstValue + col, &stage.values.at[row][col]);
     }
     for (int save = chunk.firstSave; save < chunk.firstSave + chunk.saves; save++) {

@@ -13,15 +13,18 @@ struct alignas(16) Tile {
   bf16 at[Rows][Cols + kTilePadding];
 };
 
-// Starts the whole block copying the first `Cols` columns of a tile. `source(row)` is asked only for
-// the first `rows` rows, of which there is at least one; the others become zeros.
+// Starts the whole block copying the first `Cols` columns of a tile. Only the first `rows` rows are read,
+// from `source(row)`; the others become zeros. A thread stays in one column, so that its addresses differ
+// by constants.
 template <int Cols, int Rows, int TileCols, class Source>
 CLM_DEVICE void copyRowsAsync(Tile<Rows, TileCols>& tile, int rows, int threads, Source source) {
   constexpr int kPieces = Cols / 8;
-#pragma unroll 4
-  for (int piece = threadIdx.x; piece < Rows * kPieces; piece += threads) {
-    const int row = piece / kPieces, col = piece % kPieces * 8;
-    copyAsync(&tile.at[row][col], source(row < rows ? row : 0) + col, row < rows);
+  const int passRows = threads / kPieces, firstRow = threadIdx.x / kPieces, col = threadIdx.x % kPieces * 8;
+  if (threads % kPieces != 0 && firstRow >= passRows) return;
+#pragma unroll
+  for (int done = 0; done < Rows; done += passRows) {
+    const int row = firstRow + done;
+    if (done + passRows <= Rows || row < Rows) copyAsync(&tile.at[row][col], source(row) + col, row < rows);
   }
 }
 

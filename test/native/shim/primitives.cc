@@ -109,7 +109,7 @@ void tensorMultiplyAdd(float* c, const uint32_t (&a)[4], uint32_t b0, uint32_t b
 void copyAsync(void* shared, const void* global, bool valid) {
   shim::require(isAligned(shared) && shim::isShared(shared, 16),
                 "cp.async needs an aligned target in shared memory");
-  shim::require(isAligned(global) && shim::findDeviceMemory(global, 16),
+  shim::require(isAligned(global) && (!valid || shim::findDeviceMemory(global, 16)),
                 "cp.async needs an aligned source on the device");
   shim::startCopy(shared, valid ? global : nullptr);
 }

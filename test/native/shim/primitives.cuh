@@ -16,6 +16,14 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
+struct alignas(8) uint2 {
+  uint32_t x, y;
+};
+
+struct alignas(16) uint4 {
+  uint32_t x, y, z, w;
+};
+
 inline void __syncthreads() { shim::meetBlock(); }
 void __syncwarp();
 // One thread runs at a time, so memory is always coherent and any update is atomic.
@@ -29,6 +37,14 @@ T atomicAdd(T* target, T value) {
 }
 
 inline void atomicOr(uint32_t* target, uint32_t bits) { *target |= bits; }
+
+template <class T>
+void __stwb(T* target, T value) {
+  shim::require(shim::findDeviceMemory(target, sizeof value), "a store leaves device memory");
+  *target = value;
+}
+
+inline float __fdividef(float a, float b) { return a / b; }
 
 inline float __uint_as_float(uint32_t bits) {
   float value;
