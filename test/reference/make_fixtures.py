@@ -1,7 +1,7 @@
 """Makes test/fixtures from `transformers`. Run it in the repository's root, after `npm install`:
 
     pip install torch transformers==5.17.0 trl==1.21.0
-    python test/reference/make_fixtures.py [logprobs] [text]
+    python test/reference/make_fixtures.py [logprobs] [text] [splice]
 
 `fla` must not be installed: `transformers` would use its kernels in place of the plain reference.
 """
@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 import logprobs
+import splice
 import text
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -51,10 +52,13 @@ def main(parts: list[str]) -> None:
         for name, folder in folders.items():
             write(f"logprobs-{name}", logprobs.of_tiny(folder))
         write("logprobs-real", logprobs.of_real(REAL_MODEL))
+    if "splice" in parts:
+        for name in ["hybrid-2", "hybrid-3"]:
+            write(f"splice-{name}", splice.of_tiny(folders[name]))
     if "text" in parts:
         write("tokens", text.tokens(folders["qwen3"], REAL_MODEL))
         write("chats", text.chats(folders, REAL_MODEL))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["logprobs", "text"])
+    main(sys.argv[1:] or ["logprobs", "text", "splice"])

@@ -171,6 +171,8 @@ export class Scheduler {
     if (run.job.generated + run.undrawn >= run.job.request.maxTokens) return false;
     while (!run.sequence.extend()) {
       const youngest = [...this.running.values()].at(-1) as Run;
+      // It keeps the token that it is drawing, or it could be admitted and preempted for ever.
+      if (youngest === run && run.undrawn > 0) return false;
       this.#retire(youngest);
       this.waiting.unshift(youngest.job);
       this.totals.preemptions++;

@@ -1,0 +1,132 @@
+// What each kind of edit costs, on the simulated device.
+import { describe, expect, test } from "vitest";
+import { reusePolicies } from "../../ts/cache/policy.js";
+import { Harness } from "./harness.js";
+
+const block = (n, length = 100) => Array.from({ length }, (_, i) => 10_000 * n + i);
+const [A, B, C, D, E] = [1, 2, 3, 4, 5].map((n) => block(n));
+const note = (n) => block(20 + n, 10);
+const ASK = block(9, 5);
+const geometry = (states, pages = 400) => ({ pageTokens: 64, originsPerPage: 512, pages, states });
+
+function open(states, policy = reusePolicies.suffix, pages = 400) {
+  const harness = new Harness(geometry(states, pages));
+  return { harness, context: harness.cache.open(policy) };
+}
+
+describe.each([
+  ["a dense model", 0],
+  ["a hybrid", 200],
+])("on %s", (_, states) => {
+  test.each([
+    ["a replacement", [A, note(1), C, D, E], 15],
+    ["a deletion", [A, C, D, E], 5],
+    ["an insertion", [A, B, note(1), C, D, E], 15],
+    ["reordered blocks", [A, E, C, D, B], 5],
+    ["several edits", [A, note(1), C, note(2), E], 25],
+    ["an edit at the very start", [note(1), B, C, D, E], 15],
+    ["a deletion at the very start, but for the first tokens", [B, C, D, E], 9],
+  ])("%s computes only what is new, in one pass", async (_, edited, computedTokens) => {
+    const { harness, context } = open(states);
+    await harness.run(context, [A, B, C, D, E, ASK]);
+    const job = await harness.run(context, [...edited, ASK]);
+    expect(job).toMatchObject({ usage: { computedTokens }, prefillPasses: 1, exact: false });
+  });
+
+  test("any number of spans move, and keep their checkpoints for the next edit", async () => {
+    const { harness, context } = open(states);
+    const messages = Array.from({ length: 41 }, (_, i) => block(30 + i, 40));
+    await harness.run(context, [...messages, ASK]);
+    const compacted = messages.map((message, i) => (i % 4 === 1 ? note(100 + i) : message));
+    expect(await harness.run(context, [...compacted, ASK])).toMatchObject({
+      usage: { computedTokens: 105 },
+      prefillPasses: 1,
+    });
+    expect((await harness.run(context, [...compacted.with(23, note(1)), ASK])).usage.computedTokens).toBe(15);
+  });
+
+  test("the model's own reply moves", async () => {
+    const { harness, context } = open(states);
+    const first = await harness.run(context, [A, B, ASK], { maxTokens: 60, stopAfter: 50 });
+    const reply = [...first.tokens.slice(-50)];
+    const { usage } = await harness.run(context, [A, note(1), ASK, reply, note(2)]);
+    expect(usage).toMatchObject({ movedTokens: 55, computedTokens: 20 });
+  });
+
+  test("a candidate that does not match is not used", async () => {
+    const { harness, context } = open(states);
+    await harness.run(context, [A, B, C, ASK]);
+    const candidates = [
+      { from: 200, to: 100, length: 100 },
+      { from: 5000, to: 200, length: 100 },
+    ];
+    expect(await harness.run(context, [A, D, E, ASK], { candidates })).toMatchObject({
+      usage: { movedTokens: 0 },
+      exact: true,
+    });
+  });
+
+  test("a request that fits only without its old text is recomputed, not refused", async () => {
+    const { harness, context } = open(states, reusePolicies.suffix, 8);
+    await harness.run(context, [A, B, C, D, E, ASK]);
+    expect(await harness.run(context, [A, note(1), C, D, E, ASK])).toMatchObject({
+      usage: { prefixTokens: 100, movedTokens: 0 },
+      exact: true,
+    });
+  });
+
+  test("requests that arrive together compute their common prefix once", async () => {
+    const harness = new Harness(geometry(states), { rows: 200, rowsBesideDecode: 200, lanes: 4 });
+    const ask = (n) =>
+      harness.start(harness.cache.open(reusePolicies.exact, "team"), [A, B, C, D, E, note(n)]);
+    const requests = [1, 2, 3].map(ask);
+    harness.drain();
+    await Promise.all(requests.map(({ done }) => done));
+    expect(requests.map(({ job }) => job.usage.computedTokens)).toEqual([510, 10, 10]);
+  });
+
+  test("`paper` moves six spans at most, recomputes their tails, and takes a pass for each gap", async () => {
+    const { harness, context } = open(states, reusePolicies.paper);
+    const messages = Array.from({ length: 17 }, (_, i) => block(30 + i, 100 + i));
+    await harness.run(context, [messages[0]]);
+    await harness.run(context, [...messages, ASK]);
+    const job = await harness.run(context, [
+      ...messages.map((m, i) => (i % 2 ? note(100 + i) : m)),
+      block(8, 5),
+    ]);
+    const longest = [106, 108, 110, 112, 114, 116];
+    expect(job.usage).toMatchObject({
+      prefixTokens: 100,
+      movedTokens: longest.reduce((sum, n) => sum + n - 16, 0),
+    });
+    expect(job.prefillPasses).toBe(7);
+  });
+});
+
+test("an edit inside a long message wastes at most 512 tokens, and 96 at the same place again", async () => {
+  const long = block(7, 5000);
+  for (const at of [30, 447, 900, 2500, 4990]) {
+    const { harness, context } = open(200);
+    await harness.run(context, [A, long, B, ASK]);
+    const wasted = async (text) =>
+      (await harness.run(context, [A, text, B, ASK])).usage.computedTokens - 1 - ASK.length;
+    expect(await wasted(long.with(at, 1))).toBeLessThanOrEqual(512);
+    expect(await wasted(long.with(at, 2))).toBeLessThanOrEqual(96);
+    expect(await wasted(long.with(at, 2).with(at + 9, 3))).toBeLessThanOrEqual(96);
+  }
+});
+
+test("with few slots, checkpoints stay spread over the text and the last one is kept", async () => {
+  const { harness, context } = open(12, reusePolicies.exact);
+  const messages = [];
+  for (let turn = 0; turn < 60; turn++) {
+    messages.push(block(30 + turn));
+    expect((await harness.run(context, messages)).usage.computedTokens).toBe(100);
+  }
+  const wasted = [];
+  for (let turn = 0; turn < 60; turn++) {
+    const tokens = Int32Array.from(messages.with(turn, note(1)).flat());
+    wasted.push(100 * turn - harness.cache.plan(context, { tokens, boundaries: [], candidates: [] }).prefix);
+  }
+  expect(Math.max(...wasted)).toBeLessThan(1500);
+});

@@ -1,0 +1,147 @@
+// The addon trusts nothing that JavaScript passes.
+import fc from "fast-check";
+import { afterAll, expect, test } from "vitest";
+import { openCheckpoint } from "../../ts/checkpoint/index.js";
+import { loadAddon } from "../../ts/engine/addon.js";
+import { chooseDevice } from "../../ts/engine/device.js";
+import { readDraw, StepBuilder } from "../../ts/engine/step.js";
+import { randomIds } from "../support/random.js";
+import { tinyCheckpoint } from "../support/tiny-checkpoints.js";
+
+const addon = loadAddon(chooseDevice("auto").backend);
+const { config, tensors } = await openCheckpoint(await tinyCheckpoint("hybrid-2"));
+const capacity = { pages: 6, states: 4, rows: 128, lanes: 2, tableEntries: 16, sampledTokens: 256 };
+const options = { device: 0, threads: 2 };
+const sampling = {
+  temperature: 1,
+  topP: 0.9,
+  topK: 9,
+  presencePenalty: 1,
+  seed: 1,
+  bannedToken: 3,
+  topLogprobs: 4,
+};
+
+function open() {
+  const waiting = [];
+  const device = new addon.Device(config, capacity, options, (error, draws) =>
+    waiting.shift()(error ?? draws),
+  );
+  afterAll(() => device.close());
+  device.load(tensors, () => {});
+  const run = (step) => {
+    device.submit(step);
+    return new Promise((resolve) => waiting.push(resolve));
+  };
+  return { device, run };
+}
+const { device, run } = open();
+
+function validStep({ start = 0, end = 70, moves = [] } = {}) {
+  const step = new StepBuilder();
+  step.addMoves(moves);
+  const saves = [{ position: end, slot: start === 0 ? 1 : 2 }];
+  step.addSegments(
+    [{ start, end, state: start === 0 ? -1 : 1, saves }],
+    [0, 1],
+    Int32Array.from(randomIds(end, 1)),
+    0,
+  );
+  step.addSample(0, end, sampling, Int32Array.of(5, 6));
+  return step.build();
+}
+const move = { from: 128, to: 0, count: 20, fromOrigin: -1, toOrigin: -1, shift: 7 };
+
+test.each([
+  { from: 6 * 64 },
+  { from: -1 },
+  { from: 2 ** 31 - 1 },
+  { to: 6 * 64 - 5 },
+  { to: 60 },
+  { count: 65 },
+  { count: -1 },
+  { count: 2 ** 31 - 1 },
+  { fromOrigin: -2 },
+  { toOrigin: 6 * 512 - 5 },
+  { shift: 2 ** 30 },
+])("a move with %o is refused, and no memory is touched", async (fault) => {
+  await run(validStep());
+  const next = validStep({ start: 70, end: 72 });
+  const before = readDraw(await run(next), 0, 4);
+  // Had the first move run, it would have overwritten the start of the text.
+  expect(() => device.submit(validStep({ moves: [move, { ...move, ...fault }] }))).toThrow(
+    expect.objectContaining({ code: "INVALID_PLAN", message: expect.stringContaining("move") }),
+  );
+  expect(readDraw(await run(next), 0, 4)).toEqual(before);
+});
+
+test("a step with any words changed either runs or is refused", async () => {
+  const word = fc.oneof(
+    fc.integer({ min: -3, max: 8 }),
+    fc.nat(600),
+    fc.constantFrom(2 ** 31 - 1, -(2 ** 31), 32_767),
+    fc.integer(),
+  );
+  const change = fc.tuple(fc.constantFrom(...Object.keys(validStep())), fc.nat(), word);
+  const outcomes = { ran: 0, refused: 0 };
+  await fc.assert(
+    fc.asyncProperty(fc.array(change, { minLength: 1, maxLength: 2 }), async (changes) => {
+      const step = validStep({ start: 60, moves: [{ ...move, fromOrigin: 1024, toOrigin: 1536 }] });
+      for (const [name, at, value] of changes) step[name][at % step[name].length] = value;
+      try {
+        expect(readDraw(await run(step), 0, 0).token).toBeLessThan(capacity.sampledTokens);
+        outcomes.ran++;
+      } catch (error) {
+        expect(error.code).toBe("INVALID_PLAN");
+        outcomes.refused++;
+      }
+    }),
+    { seed: 1, numRuns: 2000 },
+  );
+  expect(Math.min(outcomes.ran, outcomes.refused)).toBeGreaterThan(100);
+});
+
+test("any value in any argument gives an error with a code, or works", () => {
+  const value = fc.oneof(
+    fc.anything({ withTypedArray: true, maxDepth: 1 }),
+    fc.constantFrom(0, 1, 16, -16, 2 ** 31, 2 ** 53),
+  );
+  const replace = (object, pick, junk) => {
+    const key = Object.keys(object)[pick % Object.keys(object).length];
+    const nested = object[key]?.constructor === Object && pick % 5 > 0;
+    return { ...object, [key]: nested ? replace(object[key], pick >> 4, junk) : junk };
+  };
+  const spare = open().device;
+  const calls = [
+    (pick, junk) => new addon.Device(replace(config, pick, junk), capacity, options, () => {}).close(),
+    (pick, junk) => new addon.Device(config, replace(capacity, pick, junk), options, () => {}).close(),
+    (_, junk) => new addon.Device(junk, junk, junk, junk),
+    (pick, junk) => addon.measure(replace(config, pick, junk), capacity),
+    (pick, junk) => spare.load(tensors.with(0, replace(tensors[0], pick, junk)), () => {}),
+    (_, junk) => spare.load(junk, junk),
+    (_, junk) => spare.submit(junk),
+  ];
+  let refused = 0;
+  fc.assert(
+    fc.property(fc.constantFrom(...calls), fc.nat(9999), value, (call, pick, junk) => {
+      try {
+        call(pick, junk);
+      } catch (error) {
+        expect(error.code).toMatch(/^(INVALID_|UNSUPPORTED_MODEL|OUT_OF_MEMORY)/);
+        refused++;
+      }
+    }),
+    { seed: 1, numRuns: 1000 },
+  );
+  expect(refused).toBeGreaterThan(500);
+});
+
+test("a device cannot be closed from under a call, or borrowed by another object", () => {
+  const { device: victim } = open();
+  expect(() => victim.load(tensors, () => victim.close())).toThrow(/while it loads/);
+  expect(() => victim.submit.call({}, validStep())).toThrow();
+  const closing = Object.defineProperty(validStep(), "seen", {
+    get: () => victim.close() ?? new Int32Array(2),
+  });
+  expect(() => victim.submit(closing)).toThrow(expect.objectContaining({ code: "CLOSED" }));
+});

@@ -1,0 +1,102 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import { expect, test } from "vitest";
+import { hasNvidiaGpu } from "../../ts/engine/device.js";
+import { packagePath } from "../../ts/package-root.js";
+import { randomIds } from "../support/random.js";
+import { tinyCheckpoint } from "../support/tiny-checkpoints.js";
+import { distance, tinyEngine } from "./support.js";
+
+const model = await tinyCheckpoint("hybrid-2");
+const OPEN = `const { createEngine } = await import("clm-engine");
+  const engine = await createEngine({ model: ${JSON.stringify(model)} });`;
+const BUSY = `${OPEN}
+  const request = { messages: [{ role: "user", content: "x ".repeat(3000) }], maxTokens: 9000, ignoreEos: true };
+  await engine.createContext().stream(request).next();
+  engine.createContext().chat(request);`;
+
+/** Runs a program that must end by itself, quietly and with status 0. */
+async function program(source, env = {}) {
+  const { stdout, stderr } = await promisify(execFile)(
+    process.execPath,
+    ["--input-type=module", "-e", source],
+    {
+      cwd: packagePath(""),
+      env: { ...process.env, ...env },
+      timeout: 60_000,
+    },
+  );
+  expect(stderr).toBe("");
+  return stdout.trim();
+}
+
+test("an idle engine does not keep Node alive, and a busy one does", async () => {
+  expect(await program(`${OPEN} engine.createContext().fork(); console.log("opened")`)).toBe("opened");
+  const unawaited = `${OPEN} engine.createContext().complete({ prompt: [1, 2], maxTokens: 200, ignoreEos: true })
+    .then(({ tokens }) => console.log(tokens.length))`;
+  expect(await program(unawaited)).toBe("200");
+});
+
+test("the process can exit with work in flight", async () => {
+  expect(await program(`${BUSY} console.log("leaving"); process.exit(0)`)).toBe("leaving");
+});
+
+test("a worker thread can be terminated with work in flight", async () => {
+  const inner = `(async () => { ${BUSY} require("node:worker_threads").parentPort.postMessage("busy") })()`;
+  const outer = `import { Worker } from "node:worker_threads"; import { once } from "node:events";
+    for (let i = 0; i < 3; i++) {
+      const worker = new Worker(${JSON.stringify(inner)}, { eval: true, execArgv: [] });
+      await once(worker, "message");
+      await worker.terminate();
+    }
+    console.log("alive")`;
+  expect(await program(outer)).toBe("alive");
+});
+
+test("closing lets work in flight finish, and refuses more", async () => {
+  const engine = await tinyEngine("hybrid-2");
+  const [first, second] = [engine.createContext(), engine.createContext()];
+  const request = { prompt: randomIds(500, 1), maxTokens: 50, ignoreEos: true };
+  const pending = [first.complete(request), first.complete(request), second.complete(request)];
+  const closings = [second.close(), engine.close(), engine.close()];
+  await expect(first.complete(request)).rejects.toMatchObject({ code: "CLOSED" });
+  expect(() => engine.createContext()).toThrow(expect.objectContaining({ code: "CLOSED" }));
+  for (const { tokens } of await Promise.all(pending)) expect(tokens).toHaveLength(50);
+  await Promise.all([...closings, first.close()]);
+});
+
+test("a load reports its progress and can be aborted", async () => {
+  const seen = [];
+  await tinyEngine("hybrid-2", { onProgress: (progress) => seen.push(progress) });
+  expect(seen.at(-1)).toEqual({
+    phase: "load",
+    doneBytes: seen[0].totalBytes,
+    totalBytes: seen[0].totalBytes,
+  });
+
+  const controller = new AbortController();
+  const aborted = tinyEngine("hybrid-2", { signal: controller.signal, onProgress: () => controller.abort() });
+  await expect(aborted).rejects.toMatchObject({ code: "ABORTED" });
+});
+
+test.skipIf(hasNvidiaGpu())(
+  "every instruction set of this processor gives the same model, on any number of threads",
+  async () => {
+    const refusal = await program(`try { ${OPEN} } catch (error) { console.log(error.message) }`, {
+      CLM_CPU_ISA: "?",
+    });
+    const names = /choose from: (.*)\./.exec(refusal)[1].split(", ");
+    const edit = (threads) => `const { createEngine } = await import("clm-engine");
+    const context = (await createEngine({ model: ${JSON.stringify(model)}, threads: ${threads} })).createContext({ reuse: "suffix" });
+    const text = ${JSON.stringify(randomIds(700, 1))};
+    await context.complete({ prompt: text, maxTokens: 1 });
+    const request = { prompt: [...text.toSpliced(9, 3), 1], maxTokens: 2, temperature: 0, logprobs: 10 };
+    console.log(JSON.stringify((await context.complete(request)).logprobs));`;
+    const best = JSON.parse(await program(edit(2)));
+    expect(JSON.parse(await program(edit(5)))).toEqual(best);
+    for (const name of names) {
+      const steps = JSON.parse(await program(edit(2), { CLM_CPU_ISA: name }));
+      for (const [i, step] of steps.entries()) expect(distance(step, best[i])).toBeLessThan(0.08);
+    }
+  },
+);

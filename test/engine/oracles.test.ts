@@ -1,0 +1,55 @@
+// Two checks of moved state that need no trained model.
+import { readFileSync } from "node:fs";
+import { describe, expect, test } from "vitest";
+import { randomIds } from "../support/random.js";
+import { distance, GREEDY, tinyEngine } from "./support.js";
+
+// In one layer, a key depends only on its token and position, so a move must equal a cold run.
+test.each(["one-layer", "one-layer-yarn"] as const)("%s: 600 moves cost no more than one", async (name) => {
+  const engine = await tinyEngine(name);
+  const [moving, cold] = [engine.createContext({ reuse: "suffix" }), engine.createContext({ reuse: "none" })];
+  const [head, body] = [randomIds(10, 1), randomIds(300, 2)];
+  const errors = [];
+  for (let move = 0; move <= 600; move++) {
+    // The body shifts by 1 to 30 each time, back and forth.
+    const board = Array(1 + ((move * 19) % 31)).fill(move === 0 ? 250 : 251 + (move % 2));
+    const request = {
+      prompt: [...head, ...board, ...body, ...randomIds(2, 1000 + move)],
+      maxTokens: 1,
+      ...GREEDY,
+    };
+    const result = await moving.complete(request);
+    if (move === 0) continue;
+    expect(result.usage.movedTokens).toBeGreaterThanOrEqual(body.length);
+    if (move <= 30 || move > 570)
+      errors.push(distance(result.logprobs[0], (await cold.complete(request)).logprobs[0]));
+  }
+  const mean = (values) => values.reduce((sum, value) => sum + value) / values.length;
+  expect(Math.max(...errors)).toBeLessThan(0.08);
+  expect(mean(errors.slice(30))).toBeLessThan(1.5 * mean(errors.slice(0, 30)));
+});
+
+describe.each(["hybrid-2", "hybrid-3"] as const)("%s equals PyTorch splicing by the same plan", (name) => {
+  const { blocks, old, edits } = JSON.parse(
+    readFileSync(new URL(`../fixtures/splice-${name}.json`, import.meta.url), "utf8"),
+  );
+  const request = (names) => ({
+    prompt: [...names].flatMap((block) => blocks[block]),
+    maxTokens: 1,
+    ...GREEDY,
+  });
+
+  test.each(edits)("$policy, $edited", async ({ policy, edited, movedTokens, top }) => {
+    const engine = await tinyEngine(name);
+    const context = engine.createContext({ reuse: policy });
+    // Each prompt leaves a checkpoint at its end.
+    for (let end = 1; end <= old.length; end++) await context.complete(request(old.slice(0, end)));
+    const { usage, logprobs } = await context.complete(request(edited));
+    expect(usage).toMatchObject({ prefixTokens: blocks.A.length, movedTokens, exact: false });
+    const error = distance(logprobs[0], { top });
+    expect(error).toBeLessThan(0.08);
+
+    const cold = await engine.createContext().complete(request(edited));
+    expect(distance(cold.logprobs[0], { top })).toBeGreaterThan(3 * error);
+  });
+});
