@@ -1,0 +1,39 @@
+// Packs all that the GPU tests and benchmarks need, Node included, for a host with no network.
+import { execFileSync } from "node:child_process";
+import { copyFileSync, existsSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { ADDON_PATHS } from "../ts/engine/addon.js";
+import { formatBytes } from "../ts/format.js";
+
+const BUNDLE = ".offline/clm-offline.tar.xz";
+const STAGE = "build-offline";
+const MAX_BYTES = 55 * 2 ** 20;
+const BINARIES = ["build/Release/clm_cpu.node", "build-cuda/Release/clm_cuda.node", "build-cuda/Release/clm_compare"];
+const UNUSED_PACKAGES = ["@biomejs", "@types", "typescript", "playwright-core", "node-gyp", "cmake-js", ".vite"];
+const UNUSED_FILES = ["*.map", "*.d.ts", "*.d.mts", "*.d.cts", "*.md"];
+
+const run = (command: string, ...args: string[]): unknown => execFileSync(command, args, { stdio: "inherit" });
+
+if (!existsSync(ADDON_PATHS.cuda)) throw new Error("The bundle needs the CUDA addon: run `npx clm build --cuda`.");
+run("cmake", "--build", "build-cuda", "--target", "clm_compare");
+
+rmSync(STAGE, { recursive: true, force: true });
+mkdirSync(`${STAGE}/bin`, { recursive: true });
+mkdirSync(".offline", { recursive: true });
+run("strip", "-o", `${STAGE}/bin/node`, process.execPath);
+copyFileSync("scripts/offline-run.sh", `${STAGE}/run`);
+writeFileSync(`${STAGE}/COMMIT`, execFileSync("git", ["describe", "--always", "--dirty"]));
+
+run(
+  "tar",
+  ...["--create", "--file", BUNDLE, "--use-compress-program", "xz --x86 --lzma2=preset=7 -T0"],
+  ...UNUSED_PACKAGES.map((name) => `--exclude=node_modules/${name}`),
+  ...UNUSED_FILES.map((pattern) => `--exclude=node_modules/${pattern}`),
+  ...["--transform", "s,^,clm-offline/,S"],
+  ...["package.json", "vitest.config.ts", "dist", "ts", "test", "node_modules", ...BINARIES],
+  ...["--directory", STAGE, "bin", "run", "COMMIT"],
+);
+rmSync(STAGE, { recursive: true });
+
+const { size } = statSync(BUNDLE);
+console.log(`${BUNDLE}: ${formatBytes(size)}`);
+if (size >= MAX_BYTES) throw new Error(`The bundle must stay under ${formatBytes(MAX_BYTES)}.`);
