@@ -25,6 +25,7 @@ namespace clm::gpu {
 namespace {
 
 constexpr int kMaxWarps = 4;
+constexpr int kMaxThreads = kMaxWarps * kWarpSize;
 static_assert(kChunkRows == kWarpSize);
 
 struct alignas(16) System {
@@ -73,8 +74,7 @@ CLM_DEVICE void fillBlock(const SolveMemory& shared, System& system, int top, in
   }
 }
 
-__global__ void __launch_bounds__(kMaxWarps* kWarpSize)
-    solveKernel(const Frame frame, const DeltaNetWeights weights) {
+__global__ void __launch_bounds__(kMaxThreads) solveKernel(const Frame frame, const DeltaNetWeights weights) {
   const Shape& shape = frame.shape;
   const Chunk chunk = frame.plan.chunks[blockIdx.x];
   const int keyHead = blockIdx.y, lane = laneIndex(), stride = shape.valueHeads;
