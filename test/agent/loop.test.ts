@@ -139,6 +139,11 @@ test("without an edit each request extends the last, with replies as generated a
   }
 });
 
+test("a call that was left unparsed in the text is named as the fault", async () => {
+  const { seen } = await play([say('<tool_call>{"name": "bash", "arguments": {"command": "echo "x"}}')]);
+  expect(seen[0]).toContain("has a malformed tool call");
+});
+
 test("malformed calls are answered and can be sent back", async () => {
   const calls = [
     toolCall("", '{"command": "ls'),

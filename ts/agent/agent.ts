@@ -178,8 +178,9 @@ export class Agent implements AgentScope {
 
   async #nudge(): Promise<void> {
     const { run, state } = this;
-    const wasCutShort = state.lastReply?.finishReason === "length";
-    const text = [nudge(wasCutShort, run.settings), countdown(state.left.steps)].filter(Boolean).join("\n");
+    const text = [nudge(state.lastReply, run.settings), countdown(state.left.steps)]
+      .filter(Boolean)
+      .join("\n");
     run.emit({ type: "notice", agent: state.id, text });
   }
 
