@@ -5,6 +5,7 @@ import { ClmError } from "../errors.js";
 import { packagePath } from "../package-root.js";
 import * as build from "./build.js";
 import * as demo from "./demo.js";
+import * as report from "./report.js";
 import * as run from "./run.js";
 
 const { version, description } = createRequire(import.meta.url)(packagePath("package.json"));
@@ -12,7 +13,7 @@ const program = new Command("clm")
   .description(description)
   .version(version)
   .showHelpAfterError("(see --help)");
-for (const command of [demo, run, build]) command.register(program);
+for (const command of [demo, run, report, build]) command.register(program);
 
 // A reader such as `head` may leave before the output ends.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {

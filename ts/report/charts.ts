@@ -1,35 +1,8 @@
-// Charts are drawn here, as SVG, so that the page carries no library. Only numbers and fixed labels go in.
+// The charts of a run. Only numbers and fixed labels go in.
 
-import { parse, View } from "vega";
-import { compile, type TopLevelSpec } from "vega-lite";
-import { Html } from "./html.js";
+import { COLORS, draw, FRAME } from "./draw.js";
+import type { Html } from "./html.js";
 import type { Timeline } from "./timeline.js";
-
-const COLORS = {
-  blue: "#3b6fb6",
-  pale: "#b9cde8",
-  green: "#2a9d76",
-  orange: "#e08a1e",
-  red: "#c4392f",
-  grey: "#666e7a",
-};
-
-const FRAME = {
-  width: 860,
-  height: 190,
-  background: "transparent",
-  config: {
-    font: "system-ui, sans-serif",
-    view: { stroke: null },
-    axis: { labelFontSize: 12, titleFontSize: 12, titleFontWeight: 400, gridColor: "#e9ebef" },
-    legend: { orient: "top", title: null, labelFontSize: 12, symbolOpacity: 1 },
-  },
-} as const;
-
-async function draw(spec: TopLevelSpec): Promise<Html> {
-  const view = new View(parse(compile(spec).spec), { renderer: "none" });
-  return new Html(await view.toSVG().finally(() => view.finalize()));
-}
 
 function callAxis(calls: number) {
   return {

@@ -1,19 +1,17 @@
 // A run as one self-contained HTML page.
 
-import { createHash } from "node:crypto";
 import type { RunRecord } from "../agent/record.js";
 import type { AgentState, RunState } from "../agent/state.js";
 import { textOf } from "../agent/turns.js";
-import { SCRIPT, STYLE } from "./assets.js";
+import { SCRIPT } from "./assets.js";
 import { reuseChart, sizeChart } from "./charts.js";
 import type { Hunk } from "./diff.js";
-import { embedJson, Html, html } from "./html.js";
+import { embedJson, type Html, html } from "./html.js";
+import { page } from "./page.js";
 import { type Change, type Timeline, timelinesOf } from "./timeline.js";
 import { count, describeCost, describeUsage, STATUS_MEANINGS } from "./words.js";
 
 const SIGNS = { added: "+ ", removed: "- ", kept: "  ", skipped: "⋯ " };
-/** Even markup that slipped through could neither run nor fetch anything. */
-const POLICY = `default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-${createHash("sha256").update(SCRIPT).digest("base64")}'`;
 
 function facts(entries: Record<string, string | false>): Html {
   const rows = Object.entries(entries).map(
@@ -96,12 +94,7 @@ export async function renderReport(record: RunRecord): Promise<string> {
   });
   const sections: Html[] = [];
   for (const timeline of timelines) sections.push(await agentView(timeline, settings.budget));
-  return html`<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="${POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Agent run: ${model}</title><style>${new Html(STYLE)}</style></head>
-<body><main><h1>Agent run</h1>${overview}${timelines.length > 1 && agentTable(state)}${sections}</main>
-<script type="application/json" id="data">${embedJson({ messages, agents })}</script>
-<script>${new Html(SCRIPT)}</script></body></html>
-`.text;
+  const body = html`<h1>Agent run</h1>${overview}${timelines.length > 1 && agentTable(state)}${sections}
+<script type="application/json" id="data">${embedJson({ messages, agents })}</script>`;
+  return page(`Agent run: ${model}`, body, SCRIPT);
 }
