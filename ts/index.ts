@@ -1,6 +1,6 @@
 export * from "./agent/index.js";
-export type { PoolStats } from "./cache/pages.js";
 export { type ReuseName, type ReusePolicy, reusePolicies } from "./cache/policy.js";
+export type { PoolStats } from "./cache/slots.js";
 export type * from "./chat.js";
 export { type ModelCost, turnFlops } from "./checkpoint/cost.js";
 export type { Progress } from "./checkpoint/types.js";

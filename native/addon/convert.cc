@@ -129,8 +129,9 @@ Config toConfig(const Napi::Value& value) {
 
 Capacity toCapacity(const Napi::Value& value) {
   const Fields fields(value, "capacity");
-  return {fields.count("pages"), fields.count("states"),       fields.count("rows"),
-          fields.count("lanes"), fields.count("tableEntries"), fields.count("sampledTokens")};
+  return {fields.count("pages"),     fields.count("states"),       fields.count("rows"),
+          fields.count("lanes"),     fields.count("tableEntries"), fields.count("sampledTokens"),
+          fields.count("hostPages"), fields.count("hostStates")};
 }
 
 BackendOptions toOptions(const Napi::Value& value) {
@@ -142,10 +143,10 @@ std::vector<Tensor> toTensors(const Napi::Value& value) { return toList(value, "
 
 Step toStep(const Napi::Value& value) {
   const Fields fields(value, "step");
-  return {fields.records<Move>("moves"),       fields.records<int32_t>("tokens"),
-          fields.records<Segment>("segments"), fields.records<int32_t>("tables"),
-          fields.records<Save>("saves"),       fields.records<Sample>("samples"),
-          fields.records<int32_t>("seen")};
+  return {fields.records<Transfer>("transfers"), fields.records<Move>("moves"),
+          fields.records<int32_t>("tokens"),     fields.records<Segment>("segments"),
+          fields.records<int32_t>("tables"),     fields.records<Save>("saves"),
+          fields.records<Sample>("samples"),     fields.records<int32_t>("seen")};
 }
 
 Napi::Error toJsError(Napi::Env env, std::exception_ptr failure) {

@@ -67,6 +67,7 @@ class CpuBackend final : public Backend {
       }
     }
     draws_.assign(step.samples.size(), {});
+    for (const Transfer& each : step.transfers) transfer(each);
     if (!step.moves.empty()) kernels_.move(work_);
     if (!work_.rows.empty()) forward();
     return [draws = draws_] { return draws; };
@@ -110,6 +111,18 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  void transfer(const Transfer& transfer) {
+    constexpr size_t kPiece = size_t{256} << 10;
+    const size_t bytes = transfer.isState ? work_.stateBytes : work_.pageElements * sizeof(bf16);
+    char* from =
+        (transfer.isState ? work_.hostStates : work_.hostPages).as<char>() + transfer.hostSlot * bytes;
+    char* to = (transfer.isState ? work_.states : work_.pages).as<char>() + transfer.deviceSlot * bytes;
+    if (transfer.toHost) std::swap(from, to);
+    work_.pool.forEach(int((bytes + kPiece - 1) / kPiece), [&](int piece, int) {
+      memcpy(to + piece * kPiece, from + piece * kPiece, std::min(kPiece, bytes - piece * kPiece));
+    });
+  }
+
   // Weights lie back to back in large buffers, in the order of the forward pass.
   void* allocate(size_t bytes) {
     constexpr size_t kArenaBytes = size_t{256} << 20;

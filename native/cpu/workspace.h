@@ -114,6 +114,8 @@ struct Workspace {
 
   Buffer pages{capacity.pages * pageElements * sizeof(bf16) + kVectorBytes};
   Buffer states{capacity.states * stateBytes};
+  Buffer hostPages{capacity.hostPages * pageElements * sizeof(bf16)};
+  Buffer hostStates{capacity.hostStates * stateBytes};
   Buffer residual{sizes.residual};    // float [rows][hiddenSize]
   Buffer normed{sizes.normed};        // Operand [rows or samples][hiddenSize]
   Buffer projected{sizes.projected};  // float

@@ -4,6 +4,7 @@
 
 #include "../model/backend.h"
 #include "graphs.h"
+#include "host_store.h"
 #include "kernels/kernels.h"
 #include "layout.h"
 #include "products.h"
@@ -74,6 +75,7 @@ class CudaBackend final : public Backend {
     upload(plan_.get(), planImage_.data(), planImage_.size());
     stepRows_ = int(step.tokens.size());
 
+    for (const Transfer& each : step.transfers) transfer(each);
     moveTokens(stream_.get(), frame_);
     if (stepRows_ > 0) runForward(forward, packed.replayable());
     // A pass that was abandoned may never have named the head.
@@ -157,6 +159,22 @@ class CudaBackend final : public Backend {
     return values;
   }
 
+  // A state's recurrent part and its window lie apart on the device, and one after the other on the host.
+  void transfer(const Transfer& transfer) {
+    char* host = (transfer.isState ? hostStates_ : hostPages_).slot(transfer.hostSlot);
+    const auto copy = [&](auto* pool, size_t elements) {
+      void* device = pool + transfer.deviceSlot * elements;
+      const size_t bytes = elements * sizeof(*pool);
+      check(transfer.toHost ? cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream_.get())
+                            : cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream_.get()),
+            "move the cache between the GPU and the host");
+      host += bytes;
+    };
+    if (!transfer.isState) return copy(frame_.memory.pages, config_.pageElements());
+    copy(frame_.memory.recurrent, frame_.shape.deltaNetLayers * config_.recurrentElements());
+    copy(frame_.memory.windows, frame_.shape.deltaNetLayers * config_.convElements());
+  }
+
   // One buffer serves both steps in flight: the second's upload is queued behind the first's kernels.
   void reservePlan(size_t bytes) {
     if (bytes <= planBytes_) return;
@@ -214,6 +232,8 @@ class CudaBackend final : public Backend {
 
   Stream stream_ = createStream();
   Uploader uploader_;
+  HostStore hostPages_{config_.pageElements() * sizeof(bf16), capacity_.hostPages};
+  HostStore hostStates_{config_.stateBytes(), capacity_.hostStates};
   std::vector<Mailbox> results_;
   int nextResult_ = 0;
   Products products_;

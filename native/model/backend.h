@@ -62,8 +62,8 @@ class Backend {
   virtual Vector createVector(int size) = 0;
   virtual void writeVector(Vector vector, const std::vector<float>& source) = 0;
 
-  // Starts a checked step: runs its moves and, if it has rows, the operations that `forward` issues.
-  // `forward` issues the same ones every time, so a back end may record them and replay the record.
+  // Starts a checked step: runs its transfers, its moves and, if it has rows, the operations that `forward`
+  // issues. `forward` issues the same ones every time, so a back end may record them and replay the record.
   virtual PendingStep start(const Step& step, const std::function<void()>& forward) = 0;
 
   // residual = table[token]

@@ -68,10 +68,11 @@ struct Config {
 // What a back end allocates, once, and what every step is checked against.
 struct Capacity {
   int pages = 0, states = 0;
-  int rows = 0;           // tokens in one step
-  int lanes = 0;          // requests that sample at once
-  int tableEntries = 0;   // page-table entries in one step
-  int sampledTokens = 0;  // ids from here up are padding and are never drawn
+  int rows = 0;                       // tokens in one step
+  int lanes = 0;                      // requests that sample at once
+  int tableEntries = 0;               // page-table entries in one step
+  int sampledTokens = 0;              // ids from here up are padding and are never drawn
+  int hostPages = 0, hostStates = 0;  // room off the device, taken as it is first used
 };
 
 // Throws UNSUPPORTED_MODEL or INVALID_ARGUMENT unless the kernels' assumptions on sizes hold.

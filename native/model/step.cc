@@ -19,6 +19,14 @@ bool fits(int64_t first, int64_t count, size_t size) {
   return first >= 0 && count >= 0 && first + count <= int64_t(size);
 }
 
+void checkTransfers(const Step& step, const Capacity& capacity) {
+  for (const Transfer& transfer : step.transfers) {
+    require(within(transfer.deviceSlot, 0, transfer.isState ? capacity.states : capacity.pages) &&
+                within(transfer.hostSlot, 0, transfer.isState ? capacity.hostStates : capacity.hostPages),
+            "a transfer lies outside the pool");
+  }
+}
+
 void checkMoves(const Step& step, const Config& config, const Capacity& capacity) {
   require(step.moves.size() <= size_t(capacity.pages) * kPageTokens, "there are more moves than slots");
   for (const Move& move : step.moves) {
@@ -105,6 +113,7 @@ void checkSamples(const Step& step, const Config& config, const Capacity& capaci
 }  // namespace
 
 void checkStep(const Step& step, const Config& config, const Capacity& capacity) {
+  checkTransfers(step, capacity);
   checkMoves(step, config, capacity);
   checkSegments(step, config, capacity);
   checkSaves(step, capacity);

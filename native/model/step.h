@@ -9,6 +9,12 @@
 
 namespace clm {
 
+// Copies a whole page or state between the device and the host.
+struct Transfer {
+  int32_t isState, toHost;
+  int32_t deviceSlot, hostSlot;
+};
+
 // Copies cached tokens in all attention layers. A slot is page * kPageTokens + offset, an origin is
 // page * originsPerPage() + offset, and no range crosses a page. No move writes what another reads.
 struct Move {
@@ -58,8 +64,9 @@ struct Sample {
   float temperature, topP, presencePenalty;
 };
 
-// Moves run first, then the forward pass, then sampling. Any part may be empty.
+// Transfers run first, one after another; then moves, the forward pass and sampling. Any part may be empty.
 struct Step {
+  std::vector<Transfer> transfers;
   std::vector<Move> moves;
   std::vector<int32_t> tokens;  // for each row an id, or -1 - lane for that lane's last token
   std::vector<Segment> segments;

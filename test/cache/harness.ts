@@ -81,7 +81,7 @@ export class Harness {
   /** Counts every owner of every page and state afresh, and compares the pools' own counts. */
   audit(): void {
     const { pages, states, entries } = this.cache.memory;
-    const [holds, keeps] = [new Int32Array(pages.total), new Int32Array(pages.total)];
+    const [holds, keeps] = [new Int32Array(pages.slots.total), new Int32Array(pages.slots.total)];
     const owners = new Map([...states.live].map((state) => [state, { holds: 0, keeps: 0 }]));
     const keepStates = (checkpoints) => {
       for (const state of checkpoints.values()) if (state.alive) owners.get(state).keeps++;
@@ -103,13 +103,16 @@ export class Harness {
       }
     }
     assert.deepEqual([pages.holds, pages.keeps], [holds, keeps]);
-    assert.equal(pages.free, holds.filter((count, page) => count + keeps[page] === 0).length);
-    assert.equal(pages.stats().held, holds.filter((count) => count > 0).length);
+    assert.equal(pages.slots.free, holds.filter((count, page) => count + keeps[page] === 0).length);
+    assert.equal(pages.slots.stats().held, holds.filter((count) => count > 0).length);
     for (const [state, counted] of owners) {
       assert.deepEqual({ holds: state.holds, keeps: state.keeps }, counted);
       assert(counted.holds + counted.keeps > 0);
     }
-    assert.equal(new Set([...states.live].map(({ slot }) => slot)).size, states.total - states.stats().free);
-    assert.equal(states.stats().held, [...states.live].filter((state) => state.holds > 0).length);
+    assert.equal(
+      new Set([...states.live].map(({ id }) => id)).size,
+      states.slots.total - states.slots.stats().free,
+    );
+    assert.equal(states.slots.stats().held, [...states.live].filter((state) => state.holds > 0).length);
   }
 }

@@ -36,6 +36,8 @@ const scenario = fc.record({
   originRatio: fc.constantFrom(2, 8),
   poolTokens: fc.oneof(fc.integer({ min: 70, max: 400 }), fc.constant(3000)),
   states: fc.oneof(fc.constant(0), fc.integer({ min: 1, max: 6 }), fc.constant(60)),
+  hostPages: fc.constantFrom(0, 0, 2, 20, 300),
+  hostStates: fc.constantFrom(0, 2, 30),
   rows: fc.oneof(fc.integer({ min: 5, max: 40 }), fc.constant(500)),
   lanes: fc.integer({ min: 1, max: 4 }),
   contexts: fc.array(fc.record({ policy: index, namespace: fc.constantFrom(undefined, "a", "a", "b") }), {
@@ -59,9 +61,16 @@ function applyEdit(messages, { kind, at, other, seed, length }, people) {
 }
 
 async function play(setup, seen) {
-  const { pageTokens, states, rows, lanes } = setup;
+  const { pageTokens, states, hostPages, hostStates, rows, lanes } = setup;
   const pages = Math.ceil(setup.poolTokens / pageTokens);
-  const geometry = { pageTokens, originsPerPage: pageTokens * setup.originRatio, pages, states };
+  const geometry = {
+    pageTokens,
+    originsPerPage: pageTokens * setup.originRatio,
+    pages,
+    states,
+    hostPages,
+    hostStates: states && hostStates,
+  };
   const harness = new Harness(geometry, { rows, rowsBesideDecode: Math.ceil(rows / 2), lanes });
   const { cache } = harness;
   const person = (context, messages, tainted = false) => ({ context, messages, tainted, request: null });
@@ -130,16 +139,18 @@ async function play(setup, seen) {
 
   for (const who of people) await settle(who);
   harness.drain();
+  seen.transfers += harness.device.transfers;
   seen.preemptions += harness.scheduler.totals.preemptions;
   for (const { context } of people) cache.close(context);
   harness.audit();
   if (setup.contexts.some(({ namespace }) => namespace)) cache.clear();
-  expect(cache.memory.pages.free).toBe(pages);
-  expect(cache.memory.states.stats().free).toBe(states);
+  for (const { slots } of [cache.memory.pages, cache.memory.states]) {
+    expect(slots.stats()).toMatchObject({ free: slots.total, spilled: 0 });
+  }
 }
 
 test("every request gets its own text, exact replies equal cold ones, and all memory has known owners", async () => {
-  const seen = { moves: 0, prefixes: 0, aborts: 0, preemptions: 0 };
+  const seen = { moves: 0, prefixes: 0, aborts: 0, preemptions: 0, transfers: 0 };
   await fc.assert(
     fc.asyncProperty(scenario, (setup) => play(setup, seen)),
     { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 250), endOnFailure: true },

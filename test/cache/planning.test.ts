@@ -7,7 +7,14 @@ const block = (n, length = 100) => Array.from({ length }, (_, i) => 10_000 * n +
 const [A, B, C, D, E] = [1, 2, 3, 4, 5].map((n) => block(n));
 const note = (n) => block(20 + n, 10);
 const ASK = block(9, 5);
-const geometry = (states, pages = 400) => ({ pageTokens: 64, originsPerPage: 512, pages, states });
+const geometry = (states, pages = 400) => ({
+  pageTokens: 64,
+  originsPerPage: 512,
+  pages,
+  states,
+  hostPages: 0,
+  hostStates: 0,
+});
 
 function open(states, policy = reusePolicies.suffix, pages = 400) {
   const harness = new Harness(geometry(states, pages));

@@ -31,11 +31,13 @@ export function coldReply(prompt: number[], seed: number, count: number, statefu
 
 export class SimulatedDevice {
   readonly queue: Step[] = [];
+  transfers = 0;
   /** By seed: the tokens that its first sample saw through the page table. */
   readonly contexts = new Map<number, number[]>();
   /** A page is its keys or its origins, never both. */
   readonly #pages: { kind: string; cells: { token; hash; position; computedAt }[] }[] = [];
   readonly #states: number[] = [];
+  readonly #host = [[], []];
   readonly #lanes: number[] = [];
 
   constructor(readonly geometry: CacheGeometry) {}
@@ -43,6 +45,7 @@ export class SimulatedDevice {
   /** Runs the oldest step, and gives its draws. */
   runNext(): Int32Array {
     const step = this.queue.shift();
+    this.#transfer(records(step.transfers, 4));
     this.#move(records(step.moves, 6));
     const seenAt = this.#forward(step);
     const samples = records(step.samples, 13);
@@ -72,6 +75,16 @@ export class SimulatedDevice {
     assert(index >= 0 && index < this.geometry.pages);
     if (this.#pages[index]?.kind !== kind) this.#pages[index] = { kind, cells: [] };
     this.#pages[index].cells[slot % this.#perPage(kind)] = cell;
+  }
+
+  #transfer(transfers) {
+    for (const [isState, toHost, deviceSlot, hostSlot] of transfers) {
+      assert(hostSlot < (isState ? this.geometry.hostStates : this.geometry.hostPages));
+      const [device, host] = [isState ? this.#states : this.#pages, this.#host[isState]];
+      if (toHost) host[hostSlot] = structuredClone(device[deviceSlot]);
+      else device[deviceSlot] = structuredClone(host[hostSlot]);
+      this.transfers++;
+    }
   }
 
   #move(moves) {

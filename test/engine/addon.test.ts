@@ -10,7 +10,16 @@ import { tinyCheckpoint } from "../support/tiny-checkpoints.js";
 
 const addon = loadAddon(chooseDevice("auto").backend);
 const { config, tensors } = await openCheckpoint(await tinyCheckpoint("hybrid-2"));
-const capacity = { pages: 6, states: 4, rows: 128, lanes: 2, tableEntries: 16, sampledTokens: 256 };
+const capacity = {
+  pages: 6,
+  states: 4,
+  rows: 128,
+  lanes: 2,
+  tableEntries: 16,
+  sampledTokens: 256,
+  hostPages: 2,
+  hostStates: 2,
+};
 const options = { device: 0, threads: 2 };
 const sampling = {
   temperature: 1,
@@ -39,6 +48,7 @@ const { device, run } = open();
 
 function validStep({ start = 0, end = 70, moves = [] } = {}) {
   const step = new StepBuilder();
+  step.addTransfers([{ kind: "page", toHost: true, deviceSlot: 5, hostSlot: 1 }]);
   step.addMoves(moves);
   const saves = [{ position: end, slot: start === 0 ? 1 : 2 }];
   step.addSegments(

@@ -105,3 +105,22 @@ test("loadWeights swaps the weights and drops every cache, and a refused checkpo
   expect(swapped.logprobs).not.toEqual(first.logprobs);
   await expectCold(await tinyEngine("qwen3", { model: folder }), before, swapped);
 });
+
+test("contexts that outgrow the device spill to the host, and come back as they were", async () => {
+  const roomy = await tinyEngine("hybrid-2");
+  const small = await tinyEngine("hybrid-2", {
+    cacheBytes: 16 * roomy.info.stateBytes,
+    hostCacheBytes: 2 ** 28,
+  });
+  const play = async (engine) => {
+    const contexts = Array.from({ length: 12 }, () => engine.createContext({ reuse: "suffix" }));
+    const results = [];
+    for (const request of [before, after, after]) {
+      for (const context of contexts) results.push(await context.chat(request));
+    }
+    return results.map(({ usage, logprobs }) => ({ ...usage, firstTokenMs: 0, logprobs }));
+  };
+  expect(await play(small)).toEqual(await play(roomy));
+  const { pages, states } = small.stats();
+  expect(Math.min(pages.spilled, states.spilled)).toBeGreaterThan(20);
+});

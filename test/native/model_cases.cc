@@ -50,6 +50,31 @@ const Case products("products: norm, projection with bias, gated MLP and residua
   }
 });
 
+const Case transfers("transfers: pages and a state come back from the host, into other slots", [] {
+  const Config config = hybridConfig(1, 2);
+  Twins twins(config);
+  Sequence sequence;
+  twins.extend(sequence, 100);
+  twins.run();
+
+  // Another text overwrites the slots in the very step that empties them.
+  for (int i = 0; i < 2; i++) twins.step.transfers.push_back({0, 1, sequence.pages[i], 3 - i});
+  twins.step.transfers.push_back({1, 1, sequence.state, 1});
+  Sequence other{sequence.pages, 0, -1};
+  twins.extend(other, 120);
+  twins.step.saves.back().slot = sequence.state;
+  twins.run();
+
+  for (int i = 0; i < 2; i++) {
+    sequence.pages[i] = twins.newPage();
+    twins.step.transfers.push_back({0, 0, sequence.pages[i], 3 - i});
+  }
+  sequence.state = twins.newSlot();
+  twins.step.transfers.push_back({1, 0, sequence.state, 1});
+  twins.extend(sequence, 2);
+  twins.run({{Activation::kResidual, config.hiddenSize, config.hiddenSize, 0.04f}});
+});
+
 // The two sides may rank close tokens differently, so log-probabilities are compared rank by rank, and
 // the likeliest token must be among the oracle's alternatives.
 void compareDraws(const Twins::Draws& draws, float tolerance) {

@@ -58,6 +58,8 @@ Capacity capacityFor(const Config& config) {
   Capacity capacity;
   capacity.pages = 48;
   capacity.states = config.keyHeads ? 32 : 0;
+  capacity.hostPages = 4;
+  capacity.hostStates = config.keyHeads ? 2 : 0;
   capacity.rows = 450;
   capacity.lanes = 16;
   capacity.tableEntries = 8192;

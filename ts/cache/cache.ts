@@ -1,3 +1,4 @@
+import { fits, layOut } from "./layout.js";
 import { type CachedText, type CacheGeometry, type Evictable, Memory } from "./memory.js";
 import { type Plan, type Prompt, planReuse } from "./planner.js";
 import type { ReusePolicy } from "./policy.js";
@@ -98,20 +99,22 @@ export class Cache {
 
   /**
    * Plans a request and reserves its memory, or gives null if it must wait. Moving needs room for both the
-   * old and the new text; short of that, it recomputes. With no `others` running it always succeeds.
+   * old and the new text; a pool too small for that recomputes. With no `others` running it never waits.
    */
   admit(context: CacheContext, prompt: Prompt, others: number): Admission | null {
     const { policy } = context;
     const attempts = [policy, { ...policy, maxSpans: 0 }, { ...policy, prefix: false }];
-    for (const attempt of others > 0 ? attempts.slice(0, 1) : attempts) {
+    for (const attempt of attempts) {
       const plan = this.plan(context, prompt, attempt);
+      const layout = layOut(plan, this.memory.geometry);
+      if (!fits(layout, this.memory, "alone")) continue;
       // A page for each running request keeps the newcomer from being preempted at once.
-      const sequence = Sequence.reserve(this.memory, prompt, plan, policy, others);
-      if (!sequence) continue;
+      if (!fits(layout, this.memory, { spare: others })) return null;
+      const sequence = new Sequence(this.memory, policy, prompt, plan, layout);
       context.evict();
       return { plan, sequence };
     }
-    return null;
+    throw new Error("A request is larger than the pool.");
   }
 
   /** Offers the exact part of a running sequence to its namespace. `known` are its tokens so far. */

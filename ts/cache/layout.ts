@@ -1,6 +1,7 @@
 import type { Span } from "./diff.js";
-import type { CachedText, CacheGeometry } from "./memory.js";
+import type { CachedText, CacheGeometry, Memory } from "./memory.js";
 import type { Plan } from "./planner.js";
+import { State } from "./states.js";
 
 /** A copy of cached tokens that stays within one page on each side. native/model/step.h has the details. */
 export interface Move {
@@ -18,15 +19,20 @@ interface Run extends Span {
   oldShift: number;
 }
 
-/** The pages that a plan needs, before any is allocated. */
+/** The memory that a plan needs, before any is allocated. */
 export interface Layout {
   /** The leading tokens whose pages are shared as they are. The rest of the prefix is copied. */
   sharedTokens: number;
+  shared: Pick<CachedText, "pages" | "origins">;
   runs: Run[];
   /** Origin pages to allocate, by position / `originsPerPage`. */
   newOrigins: Set<number>;
   /** Pages that are only read, and only by the moves. */
   sourcePages: Set<number>;
+  /** The number of pages to allocate, origins included. */
+  newPages: number;
+  /** The checkpoints that gaps start from. */
+  starts: State[];
 }
 
 /** Full pages are never written again, so they can be shared, provided that their origins can be too. */
@@ -67,33 +73,49 @@ export function layOut(plan: Plan, geometry: CacheGeometry): Layout {
     if (oldShift !== 0) sourcePages.add(source.origins.get(Math.floor(from / originsPerPage)) as number);
     if (oldShift + to - from !== 0) newOrigins.add(Math.floor(to / originsPerPage));
   }
-  return { sharedTokens, runs, newOrigins, sourcePages };
+  const shared = {
+    pages: plan.base.pages.slice(0, sharedTokens / pageTokens),
+    origins: new Map(
+      [...plan.base.origins].filter(([index]) => (index + 1) * originsPerPage <= sharedTokens),
+    ),
+  };
+  const newPages =
+    Math.ceil(plan.gaps[plan.gaps.length - 1].end / pageTokens) - shared.pages.length + newOrigins.size;
+  const starts = plan.gaps.flatMap(({ state }) => (state instanceof State ? [state] : []));
+  return { sharedTokens, shared, runs, newOrigins, sourcePages, newPages, starts };
 }
 
-/** The pages of `base` that a sequence takes over unchanged. */
-export function sharedPages(
-  base: CachedText,
-  tokens: number,
-  { pageTokens, originsPerPage }: CacheGeometry,
-): Pick<CachedText, "pages" | "origins"> {
-  return {
-    pages: base.pages.slice(0, tokens / pageTokens),
-    origins: new Map([...base.origins].filter(([index]) => (index + 1) * originsPerPage <= tokens)),
-  };
+/** Whether a layout fits the device beside what is held now, with `spare` pages left; or, `alone`, an empty one. */
+export function fits(layout: Layout, memory: Memory, room: "alone" | { spare: number }): boolean {
+  const { pages, states } = memory;
+  const read = new Set([...layout.shared.pages, ...layout.shared.origins.values(), ...layout.sourcePages]);
+  const starts = new Set(layout.starts);
+  const running = memory.stateful ? 1 : 0;
+  if (room === "alone") {
+    return (
+      read.size + layout.newPages <= pages.slots.deviceSlots &&
+      starts.size + running <= states.slots.deviceSlots
+    );
+  }
+  return (
+    [...read].filter((page) => pages.holds[page] === 0).length + layout.newPages + room.spare <=
+      pages.slots.available &&
+    [...starts].filter(({ holds }) => holds === 0).length + running <= states.slots.available
+  );
 }
 
 /** The moves that fill `target`, whose shifts they set. Keys always turn from where they were computed. */
 export function movesInto(
   target: Pick<CachedText, "pages" | "origins" | "shifts">,
   runs: Run[],
-  { pageTokens, originsPerPage }: CacheGeometry,
+  { geometry: { pageTokens, originsPerPage }, pages: { slots } }: Memory,
 ): Move[] {
   const slot = ({ pages }: Pick<CachedText, "pages">, position: number): number =>
-    pages[Math.floor(position / pageTokens)] * pageTokens + (position % pageTokens);
+    slots.slotOf(pages[Math.floor(position / pageTokens)]) * pageTokens + (position % pageTokens);
   const origin = ({ origins }: Pick<CachedText, "origins">, position: number, shift: number): number =>
     shift === 0
       ? -1
-      : (origins.get(Math.floor(position / originsPerPage)) as number) * originsPerPage +
+      : slots.slotOf(origins.get(Math.floor(position / originsPerPage)) as number) * originsPerPage +
         (position % originsPerPage);
 
   return runs.map(({ source, from, to, length, oldShift }) => {

@@ -1,4 +1,5 @@
 import { PagePool } from "./pages.js";
+import { Slots, type Transfer } from "./slots.js";
 import { type Checkpoints, StatePool } from "./states.js";
 
 /** The size of a device's cache. */
@@ -9,6 +10,9 @@ export interface CacheGeometry {
   pages: number;
   /** 0 on models without DeltaNet layers. */
   states: number;
+  /** Room on the host for what the device has no room for. */
+  hostPages: number;
+  hostStates: number;
 }
 
 /** Tokens, and where the device has what was computed from them. */
@@ -38,11 +42,13 @@ export class Memory {
   readonly states: StatePool;
   /** Least recently used first. */
   readonly entries = new Set<Evictable>();
+  /** Copies to and from the host, with which the step being built must begin. */
+  readonly transfers: Transfer[] = [];
   #afterStep: (() => void)[] = [];
 
   constructor(readonly geometry: CacheGeometry) {
-    this.pages = new PagePool(geometry.pages);
-    this.states = new StatePool(geometry.states);
+    this.pages = new PagePool(new Slots("page", geometry.pages, geometry.hostPages, this.transfers));
+    this.states = new StatePool(new Slots("state", geometry.states, geometry.hostStates, this.transfers));
   }
 
   get stateful(): boolean {
@@ -58,11 +64,11 @@ export class Memory {
     this.entries.add(entry);
   }
 
-  /** Evicts until `count` pages are free. If that cannot be done, it evicts nothing and returns false. */
+  /** Evicts until `count` pages are free. If the device cannot hold them, it evicts nothing and returns false. */
   makeRoom(count: number): boolean {
-    if (count > this.pages.available) return false;
+    if (count > this.pages.slots.available) return false;
     for (const entry of this.entries) {
-      if (this.pages.free >= count) break;
+      if (this.pages.slots.free >= count) break;
       entry.evict();
     }
     return true;

@@ -1,4 +1,4 @@
-import { type Layout, layOut, type Move, movesInto, sharedPages } from "./layout.js";
+import { type Layout, type Move, movesInto } from "./layout.js";
 import type { CachedText, Memory } from "./memory.js";
 import { CHECKPOINT_INTERVAL, placeCheckpoints } from "./placement.js";
 import type { Gap, Plan, Prompt } from "./planner.js";
@@ -41,43 +41,23 @@ export class Sequence {
   /** The number of tokens that `running` follows, if it holds a state of this text. */
   #runningAt = -1;
 
-  /** Reserves what `plan` needs, leaving `spare` pages. Without the room, it changes nothing and gives null. */
-  static reserve(
-    memory: Memory,
-    prompt: Prompt,
-    plan: Plan,
-    policy: ReusePolicy,
-    spare: number,
-  ): Sequence | null {
-    const layout = layOut(plan, memory.geometry);
-    const shared = sharedPages(plan.base, layout.sharedTokens, memory.geometry);
-    const read = [...shared.pages, ...shared.origins.values(), ...layout.sourcePages];
-    const fresh = memory.pagesFor(prompt.tokens.length) - shared.pages.length + layout.newOrigins.size;
-    const starts = plan.gaps.flatMap(({ state }) => (state instanceof State ? [state] : []));
-
-    for (const page of read) memory.pages.hold(page);
-    for (const state of starts) memory.states.hold(state);
-    const fits = fresh + spare <= memory.pages.available && (!memory.stateful || memory.states.available > 0);
-    if (!fits) {
-      for (const page of read) memory.pages.release(page);
-      for (const state of starts) memory.states.release(state);
-      return null;
-    }
-    memory.afterStep(() => {
-      for (const page of layout.sourcePages) memory.pages.release(page);
-    });
-    return new Sequence(memory, policy, prompt, plan, layout, shared, fresh);
-  }
-
-  private constructor(
+  /** Takes the memory of `layout`, which must fit. */
+  constructor(
     readonly memory: Memory,
     readonly policy: ReusePolicy,
     prompt: Prompt,
     plan: Plan,
     layout: Layout,
-    shared: Pick<CachedText, "pages" | "origins">,
-    fresh: number,
   ) {
+    this.pages = layout.shared.pages;
+    this.origins = layout.shared.origins;
+    for (const page of [...this.pages, ...this.origins.values(), ...layout.sourcePages])
+      memory.pages.hold(page);
+    for (const state of layout.starts) memory.states.hold(state);
+    memory.afterStep(() => {
+      for (const page of layout.sourcePages) memory.pages.release(page);
+    });
+
     this.#length = this.#promptLength = prompt.tokens.length;
     this.#tail = prompt.boundaries.at(-1) ?? this.#length;
     this.#exactLength =
@@ -88,23 +68,26 @@ export class Sequence {
     // Checkpoints are inherited before any eviction, which may take the entries that they come from.
     this.#inheritCheckpoints(plan);
     this.#marks = memory.stateful
-      ? placeCheckpoints(prompt, plan, policy, memory.states.total / 2).reverse()
+      ? placeCheckpoints(prompt, plan, policy, memory.states.slots.total / 2).reverse()
       : [];
 
-    memory.makeRoom(fresh);
+    memory.makeRoom(layout.newPages);
     this.running = memory.stateful ? memory.states.allocate() : null;
-    this.pages = shared.pages;
-    this.origins = shared.origins;
     while (this.pages.length < memory.pagesFor(this.#length)) this.pages.push(memory.pages.allocate());
     for (const index of layout.newOrigins) this.origins.set(index, memory.pages.allocate());
     this.#shifts = new Int32Array(this.exact ? 0 : this.#length);
     if (!this.exact) this.#shifts.set(plan.base.shifts.subarray(0, layout.sharedTokens));
     const target = { pages: this.pages, origins: this.origins, shifts: this.#shifts };
-    this.moves = movesInto(target, layout.runs, memory.geometry);
+    this.moves = movesInto(target, layout.runs, memory);
   }
 
   get exact(): boolean {
     return this.#exactLength === Number.POSITIVE_INFINITY;
+  }
+
+  /** Where its pages lie on the device. */
+  get table(): number[] {
+    return this.pages.map((page) => this.memory.pages.slots.slotOf(page));
   }
 
   /** Takes up to `rows` positions off the gaps, for the step being built. */
@@ -191,13 +174,18 @@ export class Sequence {
     const { states } = this.memory;
     const { start, state } = gap;
     const from = state === "running" ? this.running : state instanceof State ? state : null;
-    const segment: Segment = { start, end, state: from?.slot ?? -1, saves: this.#saveCheckpoints(end) };
+    const segment: Segment = {
+      start,
+      end,
+      state: from ? states.slotOf(from) : -1,
+      saves: this.#saveCheckpoints(end),
+    };
     if (state instanceof State) this.memory.afterStep(() => states.release(state));
 
     if (end === gap.end) this.gaps.shift();
     else Object.assign(gap, { start: end, state: this.running ? "running" : "empty" });
     if (this.running && (this.gaps[0]?.state ?? "running") === "running") {
-      segment.saves.push({ position: end, slot: this.running.slot });
+      segment.saves.push({ position: end, slot: states.slotOf(this.running) });
       this.#runningAt = end;
     }
     return segment;
@@ -207,11 +195,11 @@ export class Sequence {
   #saveCheckpoints(end: number): Segment["saves"] {
     const { states } = this.memory;
     const due = this.#marks.splice(this.#marks.findLastIndex((position) => position > end) + 1);
-    const saves = due.slice(0, states.available).map((position) => {
+    const saves = due.slice(0, states.slots.available).map((position) => {
       const state = states.allocate();
       states.place(this.checkpoints, position, state);
       this.memory.afterStep(() => states.release(state));
-      return { position, slot: state.slot };
+      return { position, slot: states.slotOf(state) };
     });
     if (saves.length > 0) states.touch(this.checkpoints, this.#tail);
     return saves.reverse();

@@ -1,8 +1,8 @@
-import type { PoolStats } from "./pages.js";
+import type { Slots } from "./slots.js";
 
-/** A DeltaNet state in one slot. Its keepers must expect it to be evicted unless it is held. */
+/** A DeltaNet state. Its keepers must expect it to be evicted unless it is held. */
 export class State {
-  holds = 1;
+  holds = 0;
   keeps = 0;
   /** Tokens that would be recomputed without it. */
   saves = 0;
@@ -12,10 +12,10 @@ export class State {
   next: State | null = null;
 
   /** -1 once the state is gone. */
-  constructor(public slot: number) {}
+  constructor(public id: number) {}
 
   get alive(): boolean {
-    return this.slot >= 0;
+    return this.id >= 0;
   }
 }
 
@@ -23,42 +23,38 @@ export class State {
 export type Checkpoints = Map<number, State>;
 
 /**
- * The slots of DeltaNet states, owned as pages are. All states are the same size, so the one that saves
+ * DeltaNet states, owned as pages are. All states are the same size, so the one that saves
  * the fewest tokens goes first. Each eviction advances a clock by what was lost (GreedyDual), so that
  * unused states go in the end however much they save.
  */
 export class StatePool {
   readonly live = new Set<State>();
-  readonly #free: number[];
-  #held = 0;
   #clock = 0;
 
-  constructor(readonly total: number) {
-    this.#free = Array.from({ length: total }, (_, i) => total - 1 - i);
-  }
+  constructor(readonly slots: Slots) {}
 
-  /** Slots that are free, or would be after eviction. */
-  get available(): number {
-    return this.total - this.#held;
-  }
-
-  /** A slot, held once, evicting a state if need be. */
+  /** A state, held once. Another is evicted if need be. */
   allocate(): State {
-    if (this.#free.length === 0) this.#evict();
-    const state = new State(this.#free.pop() as number);
+    if (this.slots.free === 0) this.#evict();
+    const state = new State(this.slots.take());
     state.usedAt = this.#clock;
     this.live.add(state);
-    this.#held++;
+    this.hold(state);
     return state;
   }
 
   hold(state: State): void {
-    if (state.holds++ === 0) this.#held++;
+    if (state.holds++ === 0) this.slots.pin(state.id);
   }
 
   release(state: State): void {
-    if (--state.holds === 0) this.#held--;
+    if (--state.holds === 0) this.slots.unpin(state.id);
     this.#freeIfUnowned(state);
+  }
+
+  /** Where a held state lies on the device. */
+  slotOf(state: State): number {
+    return this.slots.slotOf(state.id);
   }
 
   keep(state: State): void {
@@ -97,11 +93,6 @@ export class StatePool {
     }
   }
 
-  stats(): PoolStats {
-    const free = this.#free.length;
-    return { total: this.total, free, evictable: this.available - free, held: this.#held };
-  }
-
   #evict(): void {
     let victim: State | null = null;
     for (const state of this.live) {
@@ -114,16 +105,16 @@ export class StatePool {
     let heir = victim.next;
     while (heir && !heir.alive) heir = heir.next;
     if (heir) heir.saves += victim.saves;
-    this.#freeSlot(victim);
+    this.#free(victim);
   }
 
   #freeIfUnowned(state: State): void {
-    if (state.alive && state.holds === 0 && state.keeps === 0) this.#freeSlot(state);
+    if (state.alive && state.holds === 0 && state.keeps === 0) this.#free(state);
   }
 
-  #freeSlot(state: State): void {
+  #free(state: State): void {
     this.live.delete(state);
-    this.#free.push(state.slot);
-    state.slot = -1;
+    this.slots.giveBack(state.id);
+    state.id = -1;
   }
 }

@@ -6,7 +6,10 @@ import { progressBar } from "./progress.js";
 
 export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-export type EngineFlags = Pick<EngineOptions, "model" | "device" | "threads" | "cacheBytes">;
+export type EngineFlags = Pick<
+  EngineOptions,
+  "model" | "device" | "threads" | "cacheBytes" | "hostCacheBytes"
+>;
 
 export function parseCount(text: string): number {
   if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError("Expected a whole number above 0.");
@@ -24,18 +27,31 @@ export function withEngineOptions(command: Command): Command {
     .option("--model <model>", "a folder, a Hugging Face id or random:<shape>", DEFAULT_MODEL)
     .option("--device <device>", "auto, cpu, cuda or cuda:N", "auto")
     .option("--threads <count>", "threads of the CPU back end", parseCount)
-    .option("--cache-bytes <size>", "device memory for the cache, such as 4G (powers of 1024)", parseBytes);
+    .option("--cache-bytes <size>", "device memory for the cache, such as 4G (powers of 1024)", parseBytes)
+    .option(
+      "--host-cache-bytes <size>",
+      "host memory for what the device's cache has no room for",
+      parseBytes,
+    );
 }
 
 /** Opens the engine that the flags describe, with progress on stderr. */
 export async function openEngine(
-  { model, device, threads, cacheBytes }: EngineFlags,
+  { model, device, threads, cacheBytes, hostCacheBytes }: EngineFlags,
   signal?: AbortSignal,
 ): Promise<Engine> {
   const { createEngine } = await import("../engine/engine.js");
   const bar = progressBar(model);
   try {
-    return await createEngine({ model, device, threads, cacheBytes, signal, onProgress: bar.update });
+    return await createEngine({
+      model,
+      device,
+      threads,
+      cacheBytes,
+      hostCacheBytes,
+      signal,
+      onProgress: bar.update,
+    });
   } finally {
     bar.clear();
   }

@@ -16,6 +16,8 @@ export interface Capacity {
   lanes: number;
   tableEntries: number;
   sampledTokens: number;
+  hostPages: number;
+  hostStates: number;
 }
 
 export interface Sizes {

@@ -47,6 +47,7 @@ export interface MemoryRequest extends DeviceChoice {
   config: ModelConfig;
   sampledTokens: number;
   cacheBytes?: number;
+  hostCacheBytes?: number;
 }
 
 /** A GPU gives the cache all that is left. A host is shared, so there it takes room for a few contexts. */
@@ -56,12 +57,28 @@ function defaultCacheBytes({ backend, config }: MemoryRequest, sizes: Sizes, lef
   return Math.min(left / 2, Math.max(2 * GIB, 3 * context + 128 * sizes.stateBytes));
 }
 
+/** A state weighs as much as some 2,000 tokens of pages, and a context wants one for each message. */
+function divide(bytes: number, { pageBytes, stateBytes }: Sizes): [pages: number, states: number] {
+  const forStates = Math.min(bytes - pageBytes, bytes * STATE_SHARE);
+  const states = stateBytes && Math.max(1, Math.min(MAX_STATES, Math.floor(forStates / stateBytes)));
+  return [Math.min(MAX_PAGES, Math.floor((bytes - states * stateBytes) / pageBytes)), states];
+}
+
 /** Sizes the pools, or refuses a model that does not fit. */
 export function planMemory(addon: Addon, request: MemoryRequest): { capacity: Capacity; sizes: Sizes } {
   const { backend, config, sampledTokens } = request;
   const { rows, lanes } = STEP_LIMITS[backend];
   const tableEntries = lanes * Math.min(MAX_PAGES, Math.ceil(config.maxPositions / 64));
-  const least = { pages: 1, states: config.deltaNet ? 1 : 0, rows, lanes, tableEntries, sampledTokens };
+  const least = {
+    pages: 1,
+    states: config.deltaNet ? 1 : 0,
+    rows,
+    lanes,
+    tableEntries,
+    sampledTokens,
+    hostPages: 0,
+    hostStates: 0,
+  };
   const sizes = native(() => addon.measure(config, least));
   const { pageBytes, stateBytes, pageTokens } = sizes;
 
@@ -85,9 +102,15 @@ export function planMemory(addon: Addon, request: MemoryRequest): { capacity: Ca
     );
   }
 
-  // A state weighs as much as some 2,000 tokens of pages, and a context wants one for each message.
-  const forStates = Math.min(cacheBytes - pageBytes, cacheBytes * STATE_SHARE);
-  const states = stateBytes && Math.max(1, Math.min(MAX_STATES, Math.floor(forStates / stateBytes)));
-  const pages = Math.min(MAX_PAGES, Math.floor((cacheBytes - states * stateBytes) / pageBytes));
-  return { capacity: { ...least, pages, states }, sizes };
+  const hostFree = backend === "cpu" ? free - fixed - cacheBytes : freeHostBytes();
+  const hostBytes = request.hostCacheBytes ?? (backend === "cpu" ? 0 : Math.min(32 * GIB, hostFree / 4));
+  if (hostBytes > hostFree) {
+    throw new ClmError(
+      "OUT_OF_MEMORY",
+      `hostCacheBytes is ${formatBytes(hostBytes)}, but the host has ${formatBytes(hostFree)} free. Lower it.`,
+    );
+  }
+  const [pages, states] = divide(cacheBytes, sizes);
+  const [hostPages, hostStates] = hostBytes < smallest ? [0, 0] : divide(hostBytes, sizes);
+  return { capacity: { ...least, pages, states, hostPages, hostStates }, sizes };
 }

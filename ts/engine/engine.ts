@@ -55,18 +55,18 @@ export class Engine implements AsyncDisposable {
 
 /** Opens a model, downloading it if need be. An idle engine does not keep the process alive. */
 export async function createEngine(options: EngineOptions): Promise<Engine> {
-  const { model, device, cacheBytes, threads, onProgress, signal } = validate(
+  const { model, threads, onProgress, signal, ...placement } = validate(
     engineOptions,
     options,
     "engine options",
   );
   // A missing addon is reported before a long download, not after. Held by this thread, the library also
   // stays loaded while the scheduler's thread ends.
-  loadAddon(chooseDevice(device).backend);
+  loadAddon(chooseDevice(placement.device).backend);
   const checkpoint = await openCheckpoint(model, { onProgress, signal });
   const channel = new Channel();
   try {
-    const settings = { checkpoint, device, cacheBytes, threads: threads ?? availableParallelism() };
+    const settings = { checkpoint, ...placement, threads: threads ?? availableParallelism() };
     return new Engine(
       channel,
       Object.freeze(await channel.call("open", settings, { signal, onUpdate: onProgress })),

@@ -65,7 +65,10 @@ export async function generate(
     firstTokenMs ||= Number(process.hrtime.bigint() - calledAt) / 1e6;
     if (options.logprobs !== undefined) logprobs.push(draw);
     stopped = !options.ignoreEos && vocabulary.stopIds.includes(draw.token);
-    if (!stopped) send(reader.push(draw.token));
+    const events = stopped ? [] : reader.push(draw.token);
+    send(events);
+    // A template puts a reply's text before its calls, so text after a forced call would not extend the cache.
+    stopped ||= Boolean(reply?.calls?.opening) && events.some(({ type }) => type === "tool-call");
     return !stopped && !reader.stopped;
   };
   const job = await scheduler.run({ context, prompt, sampling, maxTokens, onToken }, call.signal);

@@ -11,6 +11,7 @@ export interface OpenArguments {
   device: string;
   threads: number;
   cacheBytes?: number;
+  hostCacheBytes?: number;
 }
 
 export interface GenerateArguments {

@@ -21,6 +21,7 @@ export const engineOptions = z.strictObject({
     .regex(/^(auto|cpu|cuda(:\d{1,3})?)$/, "expected auto, cpu, cuda or cuda:N")
     .default("auto"),
   cacheBytes: z.number().positive().optional(),
+  hostCacheBytes: z.number().nonnegative().optional(),
   threads: z.int().min(1).max(1024).optional(),
   onProgress: z.custom<() => void>((value) => typeof value === "function", "expected a function").optional(),
   signal,

@@ -35,7 +35,7 @@ export class Runtime {
   }
 
   private constructor(
-    { checkpoint, device, threads, cacheBytes }: OpenArguments,
+    { checkpoint, device, threads, cacheBytes, hostCacheBytes }: OpenArguments,
     readonly text: TextPool,
     readonly vocabulary: Vocabulary,
   ) {
@@ -47,14 +47,15 @@ export class Runtime {
       index,
       config,
       cacheBytes,
+      hostCacheBytes,
       sampledTokens: vocabulary.size,
     });
-    const { pages, states } = capacity;
+    const { pages, states, hostPages, hostStates } = capacity;
     const { pageTokens, originsPerPage, pageBytes, stateBytes } = sizes;
 
     this.checkpoint = checkpoint;
     this.scheduler = new Scheduler(
-      new Cache({ pageTokens, originsPerPage, pages, states }),
+      new Cache({ pageTokens, originsPerPage, pages, states, hostPages, hostStates }),
       STEP_LIMITS[backend],
       (step) => native(() => this.#device.submit(step)),
     );
@@ -73,6 +74,7 @@ export class Runtime {
       vocabSize: config.vocabSize,
       maxContextTokens: Math.min(config.maxPositions, pages * pageTokens),
       cacheBytes: pages * pageBytes + states * stateBytes,
+      hostCacheBytes: hostPages * pageBytes + hostStates * stateBytes,
       pageBytes,
       stateBytes,
       cost: modelCost(config),

@@ -142,6 +142,7 @@ export class Scheduler {
     }
     if (step.rows === 0) return false;
 
+    step.addTransfers(this.cache.memory.transfers.splice(0));
     this.submit(step.build());
     this.#inFlight.push(sampled);
     this.cache.memory.stepSubmitted();
@@ -157,7 +158,7 @@ export class Scheduler {
   #schedule(run: Run, step: StepBuilder, rows: number, sampled: Run[]): void {
     const { job, sequence, lane } = run;
     const { tokens } = job;
-    step.addSegments(sequence.advance(rows), sequence.pages, tokens, lane);
+    step.addSegments(sequence.advance(rows), sequence.table, tokens, lane);
     if (!run.decoding) job.prefillPasses++;
     if (sequence.gaps.length > 0) return;
     const seen = run.decoding ? null : tokens.subarray(tokens.length - job.generated);

@@ -92,8 +92,8 @@ export class Service {
     const { running, waiting, totals } = this.#runtime.scheduler;
     const { pages, states } = this.#cache.memory;
     this.board.write({
-      pages: pages.stats(),
-      states: states.stats(),
+      pages: pages.slots.stats(),
+      states: states.slots.stats(),
       running: running.size,
       waiting: waiting.length,
       contexts: this.#contexts.size,

@@ -1,13 +1,14 @@
 // The flat form of a step and of its draws. native/model/step.h defines every field.
 import type { Move } from "../cache/layout.js";
 import type { Segment } from "../cache/sequence.js";
+import type { Transfer } from "../cache/slots.js";
 import type { TokenLogprob } from "../chat.js";
 
 export const MAX_TOP_LOGPROBS = 20;
 const DRAW_WORDS = 2 + 2 * MAX_TOP_LOGPROBS;
 
 export type Step = Record<
-  "moves" | "tokens" | "segments" | "tables" | "saves" | "samples" | "seen",
+  "transfers" | "moves" | "tokens" | "segments" | "tables" | "saves" | "samples" | "seen",
   Int32Array
 >;
 
@@ -40,6 +41,7 @@ function wordToFloat(word: number): number {
 /** Collects the work of one step. */
 export class StepBuilder {
   readonly #words: Record<keyof Step, number[]> = {
+    transfers: [],
     moves: [],
     tokens: [],
     segments: [],
@@ -51,6 +53,12 @@ export class StepBuilder {
 
   get rows(): number {
     return this.#words.tokens.length;
+  }
+
+  addTransfers(transfers: Transfer[]): void {
+    for (const { kind, toHost, deviceSlot, hostSlot } of transfers) {
+      this.#words.transfers.push(Number(kind === "state"), Number(toHost), deviceSlot, hostSlot);
+    }
   }
 
   addMoves(moves: Move[]): void {

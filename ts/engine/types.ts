@@ -1,5 +1,5 @@
-import type { PoolStats } from "../cache/pages.js";
 import type { ReuseName, ReusePolicy } from "../cache/policy.js";
+import type { PoolStats } from "../cache/slots.js";
 import type { PromptUsage } from "../chat.js";
 import type { ModelCost } from "../checkpoint/cost.js";
 import type { ModelConfig, Progress } from "../checkpoint/types.js";
@@ -11,6 +11,8 @@ export interface EngineOptions {
   device?: "auto" | "cpu" | "cuda" | `cuda:${number}`;
   /** Device memory for keys, values and states. */
   cacheBytes?: number;
+  /** Host memory for what a GPU's cache has no room for: by default a quarter of what is free, up to 32 GiB. */
+  hostCacheBytes?: number;
   /** Threads of the CPU back end. By default, one for each core that the process may use. */
   threads?: number;
   onProgress?: (progress: Progress) => void;
@@ -36,6 +38,7 @@ export interface EngineInfo {
   /** The most that a prompt and its reply may hold: the model's positions, or the cache if that is less. */
   maxContextTokens: number;
   cacheBytes: number;
+  hostCacheBytes: number;
   pageBytes: number;
   /** Of one DeltaNet checkpoint; 0 on dense models. */
   stateBytes: number;
