@@ -121,8 +121,11 @@ export type ReplyEvent =
   | { type: "reasoning"; text: string }
   | { type: "tool-call"; toolCall: ToolCall };
 
+/** With `logprobs`, this comes before the pieces of each token, except a final stop token. */
+export type LogprobEvent = { type: "logprob" } & TokenLogprob;
+
 /** What `context.stream` yields: the reply's pieces, then one `finish`. */
-export type StreamEvent = ReplyEvent | ({ type: "finish" } & ChatResult);
+export type StreamEvent = ReplyEvent | LogprobEvent | ({ type: "finish" } & ChatResult);
 
 export interface CompletionRequest extends GenerationOptions {
   /** Text, in which control tokens count as such, or token ids. */

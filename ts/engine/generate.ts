@@ -1,7 +1,7 @@
 // One reply, from a prepared prompt to its result.
 import { randomInt } from "node:crypto";
 import type { CacheContext } from "../cache/cache.js";
-import type { ChatResult, PromptUsage, ReplyEvent, TokenLogprob } from "../chat.js";
+import type { ChatResult, PromptUsage, StreamEvent, TokenLogprob } from "../chat.js";
 import { type ModelCost, turnFlops } from "../checkpoint/cost.js";
 import { ClmError } from "../errors.js";
 import { ReplyReader } from "../text/reply.js";
@@ -55,7 +55,7 @@ export async function generate(
   };
 
   const reader = new ReplyReader(vocabulary, reply, [options.stop ?? []].flat());
-  const send = (events: ReplyEvent[]): void => {
+  const send = (events: StreamEvent[]): void => {
     if (stream && events.length > 0) call.send(events);
   };
   const logprobs: TokenLogprob[] = [];

@@ -1,8 +1,9 @@
 // What passes between the handles and the scheduler's thread.
 import type { ReusePolicy } from "../cache/policy.js";
-import type { ChatResult, GenerationOptions, PromptUsage, ReplyEvent } from "../chat.js";
+import type { ChatResult, GenerationOptions, PromptUsage, StreamEvent } from "../chat.js";
 import type { Checkpoint, Progress } from "../checkpoint/types.js";
 import type { WireError } from "../errors.js";
+import type { Vocabulary } from "../text/types.js";
 import type { PromptInput } from "./text-worker.js";
 import type { EngineInfo } from "./types.js";
 
@@ -32,7 +33,8 @@ export interface Methods {
   forget: [{ context: number }, undefined, never];
   closeContext: [{ context: number }, undefined, never];
   plan: [{ context: number; input: PromptInput }, PromptUsage, never];
-  generate: [GenerateArguments, ChatResult, ReplyEvent[]];
+  generate: [GenerateArguments, ChatResult, StreamEvent[]];
+  vocabulary: [undefined, Vocabulary, never];
   loadWeights: [Checkpoint, undefined, never];
   close: [undefined, undefined, never];
 }
