@@ -1,4 +1,5 @@
 // The addon's surface. ts/engine/addon.ts gives its types.
+#include "../model/ceilings.h"
 #include "../model/error.h"
 #include "convert.h"
 #include "runner.h"
@@ -27,7 +28,8 @@ class Device : public Napi::ObjectWrap<Device> {
       const BackendOptions options = toOptions(info[2]);
       const Napi::Function onStep = toFunction(info[3], "onStep");
       checkGeometry(config_, capacity_);
-      model_ = std::make_unique<Model>(config_, createBackend(config_, capacity_, options));
+      model_ =
+          std::make_unique<Model>(config_, createBackend(config_, capacity_, options), toOperation(info[2]));
       runner_ =
           std::make_unique<Runner>(*model_, [this](std::vector<Draw> draws, std::exception_ptr failure) {
             deliver(std::move(draws), failure);
@@ -140,8 +142,19 @@ Napi::Value measure(const Napi::CallbackInfo& info) {
   });
 }
 
+Napi::Value ceilings(const Napi::CallbackInfo& info) {
+  return guarded(info.Env(), [&] {
+    const Ceilings measured = measureCeilings(toOptions(info[0]));
+    Napi::Object result = Napi::Object::New(info.Env());
+    result.Set("bytesPerSecond", measured.bytesPerSecond);
+    result.Set("flopsPerSecond", measured.flopsPerSecond);
+    return result;
+  });
+}
+
 Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exports.Set("describe", Napi::Function::New(env, describe));
+  exports.Set("ceilings", Napi::Function::New(env, ceilings));
   exports.Set("measure", Napi::Function::New(env, measure));
   exports.Set("Device", Device::DefineClass(env, "Device",
                                             {Device::InstanceMethod("load", &Device::load),

@@ -139,6 +139,16 @@ BackendOptions toOptions(const Napi::Value& value) {
   return {fields.count("device"), int(toInteger(fields.get("threads"), "threads", 1, 1024))};
 }
 
+Operation toOperation(const Napi::Value& options) {
+  const Fields fields(options, "options");
+  if (fields.get("only").IsUndefined()) return Operation::kAll;
+  const std::string name = fields.text("only");
+  if (name == "attention") return Operation::kAttention;
+  if (name == "deltanet") return Operation::kDeltaNet;
+  if (name == "mlp") return Operation::kMlp;
+  refuse("only", "attention, deltanet or mlp");
+}
+
 std::vector<Tensor> toTensors(const Napi::Value& value) { return toList(value, "tensors", toTensor); }
 
 Step toStep(const Napi::Value& value) {

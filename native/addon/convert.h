@@ -7,7 +7,7 @@
 
 #include <exception>
 
-#include "../model/backend.h"
+#include "../model/model.h"
 #include "../model/tensor_file.h"
 
 namespace clm {
@@ -17,6 +17,7 @@ Napi::Function toFunction(const Napi::Value& value, const char* name);
 Config toConfig(const Napi::Value& value);
 Capacity toCapacity(const Napi::Value& value);
 BackendOptions toOptions(const Napi::Value& value);
+Operation toOperation(const Napi::Value& options);
 std::vector<Tensor> toTensors(const Napi::Value& value);
 Step toStep(const Napi::Value& value);
 

@@ -165,6 +165,22 @@ class CpuBackend final : public Backend {
 
 const char* cpuInstructionSet() { return chooseKernels().name; }
 
+Ceilings cpuCeilings(int threads) {
+  constexpr int kPieces = 1024, kRounds = 1 << 21;
+  constexpr size_t kPieceFloats = size_t{1} << 18;
+  const Kernels& kernels = chooseKernels();
+  ThreadPool pool(threads);
+  const Buffer memory(kPieces * kPieceFloats * sizeof(float));
+  const auto piece = [&](int i) { return memory.as<float>() + i * kPieceFloats; };
+  pool.forEach(kPieces, [&](int i, int) { std::fill_n(piece(i), kPieceFloats, 1.0f); });
+  const auto read = [&] {
+    pool.forEach(kPieces, [&](int i, int) { kernels.readAll(piece(i), kPieceFloats); });
+  };
+  const auto multiply = [&] { pool.forEach(threads, [&](int, int) { kernels.multiplyOnly(kRounds); }); };
+  return {bestRate(kPieces * kPieceFloats * sizeof(float), read),
+          bestRate(threads * kernels.multiplyOnly(kRounds), multiply)};
+}
+
 size_t cpuWorkspaceBytes(const Config& config, const Capacity& capacity) {
   return Workspace::Sizes(config, capacity).total();
 }

@@ -1,11 +1,13 @@
 #pragma once
 
 #include "../model/backend.h"
+#include "../model/ceilings.h"
 
 namespace clm {
 
 // The instruction set in use: the best that the processor has, or the one that CLM_CPU_ISA names.
 const char* cpuInstructionSet();
+Ceilings cpuCeilings(int threads);
 size_t cpuWorkspaceBytes(const Config& config, const Capacity& capacity);
 std::unique_ptr<Backend> createCpuBackend(const Config& config, const Capacity& capacity, int threads);
 

@@ -5,6 +5,8 @@ namespace clm {
 
 DeviceInfo describeDevice(int) { return {std::string("CPU (") + cpuInstructionSet() + ")"}; }
 
+Ceilings measureCeilings(const BackendOptions& options) { return cpuCeilings(options.threads); }
+
 size_t workspaceBytes(const Config& config, const Capacity& capacity) {
   return cpuWorkspaceBytes(config, capacity);
 }

@@ -144,6 +144,8 @@ struct Kernels {
   float (*exponentials)(const float* in, int count, float offset, float scale, float* out);
   // Where the first of the highest values lies; 0 if none is above -infinity.
   int (*argMax)(const float* in, int count);
+  float (*readAll)(const float* in, size_t count);
+  double (*multiplyOnly)(int rounds);
   float (*mixedAt)(const Workspace&, size_t index);
 };
 

@@ -8,11 +8,14 @@
 
 namespace clm {
 
+// What every layer does. All but the first give no model, and serve to time one kernel.
+enum class Operation { kAll, kAttention, kDeltaNet, kMlp };
+
 // The forward pass of every supported family, on any back end.
 class Model {
  public:
-  Model(const Config& config, std::unique_ptr<Backend> backend)
-      : backend_(std::move(backend)), weights_(config, *backend_) {}
+  Model(const Config& config, std::unique_ptr<Backend> backend, Operation only = Operation::kAll)
+      : backend_(std::move(backend)), weights_(config, *backend_), only_(only) {}
 
   Weights& weights() { return weights_; }
 
@@ -24,9 +27,11 @@ class Model {
 
  private:
   void forward();
+  void isolate();
 
   std::unique_ptr<Backend> backend_;
   Weights weights_;
+  const Operation only_;
   std::atomic<bool> abandoned_{false};
 };
 

@@ -43,6 +43,11 @@ async function locate(model: string, options: OpenOptions): Promise<string> {
  */
 export async function openCheckpoint(model: string, options: OpenOptions = {}): Promise<Checkpoint> {
   if (options.signal?.aborted) throw abortError(options.signal);
+  if (options.tokenizer !== undefined) {
+    const own = { ...options, tokenizer: undefined };
+    const { folder, stopIds } = await openCheckpoint(options.tokenizer, { ...own, weights: false });
+    return { ...(await openCheckpoint(model, own)), folder, stopIds };
+  }
   if (model.toLowerCase().startsWith(RANDOM)) {
     const settings = parseConfig(model, shapeConfig(model.slice(RANDOM.length)));
     return { name: model, folder: null, tensors: null, ...settings };

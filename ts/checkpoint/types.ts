@@ -47,8 +47,9 @@ export interface Checkpoint {
   /** What the caller asked for. */
   name: string;
   config: ModelConfig;
-  /** This and `tensors` are null for `random:<shape>`. */
+  /** Where the tokenizer and template lie. Null stands for the built-in ones of `random:<shape>`. */
   folder: string | null;
+  /** Null for `random:<shape>`. */
   tensors: TensorEntry[] | null;
   /** End-of-sequence ids from `config.json` and `generation_config.json`. */
   stopIds: number[];
@@ -69,4 +70,6 @@ export interface OpenOptions {
   signal?: AbortSignal;
   /** False fetches and reads only the config and the tokenizer, and leaves `tensors` null. */
   weights?: boolean;
+  /** Another model, whose tokenizer, template and stop tokens replace this one's. */
+  tokenizer?: string;
 }

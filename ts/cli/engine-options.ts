@@ -8,7 +8,7 @@ export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 export type EngineFlags = Pick<
   EngineOptions,
-  "model" | "device" | "threads" | "cacheBytes" | "hostCacheBytes"
+  "model" | "tokenizer" | "device" | "threads" | "cacheBytes" | "hostCacheBytes"
 >;
 
 export function parseCount(text: string): number {
@@ -37,7 +37,7 @@ export function withEngineOptions(command: Command): Command {
 
 /** Opens the engine that the flags describe, with progress on stderr. */
 export async function openEngine(
-  { model, device, threads, cacheBytes, hostCacheBytes }: EngineFlags,
+  { model, tokenizer, device, threads, cacheBytes, hostCacheBytes }: EngineFlags,
   signal?: AbortSignal,
 ): Promise<Engine> {
   const { createEngine } = await import("../engine/engine.js");
@@ -45,6 +45,7 @@ export async function openEngine(
   try {
     return await createEngine({
       model,
+      tokenizer,
       device,
       threads,
       cacheBytes,

@@ -3,17 +3,20 @@ import { createRequire } from "node:module";
 import { Command } from "commander";
 import { ClmError } from "../errors.js";
 import { packagePath } from "../package-root.js";
+import * as bench from "./bench.js";
 import * as build from "./build.js";
 import * as demo from "./demo.js";
+import * as doctor from "./doctor.js";
 import * as report from "./report.js";
 import * as run from "./run.js";
+import * as serve from "./serve.js";
 
 const { version, description } = createRequire(import.meta.url)(packagePath("package.json"));
 const program = new Command("clm")
   .description(description)
   .version(version)
   .showHelpAfterError("(see --help)");
-for (const command of [demo, run, report, build]) command.register(program);
+for (const command of [demo, run, serve, report, bench, build, doctor]) command.register(program);
 
 // A reader such as `head` may leave before the output ends.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {

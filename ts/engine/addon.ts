@@ -38,13 +38,22 @@ export interface NativeDevice {
 
 export type OnStep = (error: Error | null, draws?: Int32Array) => void;
 
+/** The one thing that every layer does, when a kernel is timed. */
+export type Operation = "attention" | "deltanet" | "mlp";
+
+export interface Ceilings {
+  bytesPerSecond: number;
+  flopsPerSecond: number;
+}
+
 export interface Addon {
+  ceilings(options: { device: number; threads: number }): Ceilings;
   describe(device: number): { name: string; freeBytes: number; totalBytes: number };
   measure(config: ModelConfig, capacity: Capacity): Sizes;
   Device: new (
     config: ModelConfig,
     capacity: Capacity,
-    options: { device: number; threads: number },
+    options: { device: number; threads: number; only?: Operation },
     onStep: OnStep,
   ) => NativeDevice;
 }

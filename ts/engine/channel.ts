@@ -33,6 +33,11 @@ export class Channel {
     this.#worker.on("exit", () => this.#fail(new ClmError("CLOSED", "The engine's thread has ended.")));
   }
 
+  /** Why calls are refused, or null while they are taken. */
+  get refusal(): ClmError | null {
+    return this.#refusal;
+  }
+
   requireOpen(): void {
     if (this.#refusal) throw this.#refusal;
   }

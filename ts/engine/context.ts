@@ -1,14 +1,13 @@
-import { EventEmitter, on } from "node:events";
 import type {
   ChatRequest,
   ChatResult,
   CompletionRequest,
   CompletionResult,
   PromptUsage,
-  ReplyEvent,
   StreamEvent,
 } from "../chat.js";
 import { abortError, ClmError } from "../errors.js";
+import { Backlog } from "./backlog.js";
 import type { Channel } from "./channel.js";
 import { type CheckedRequest, readChatRequest, readCompletionRequest } from "./requests.js";
 import type { EngineInfo } from "./types.js";
@@ -42,27 +41,29 @@ export class Context implements AsyncDisposable {
     return this.#generate(readChatRequest(request), calledAt);
   }
 
-  /** The same as `chat`, piece by piece. It starts with the loop, and leaving the loop cancels it. */
-  async *stream(request: ChatRequest): AsyncGenerator<StreamEvent, void> {
+  /**
+   * The same as `chat`, or as `complete` if given a `prompt`, piece by piece. It starts with the loop, and
+   * leaving the loop cancels it. A loop that falls behind gets the text that it missed as one piece.
+   */
+  async *stream(request: ChatRequest | CompletionRequest): AsyncGenerator<StreamEvent, void> {
     const calledAt = process.hrtime.bigint();
-    const checked = readChatRequest(request);
+    const { signal, ...checked } = this.#read(request);
+    if (signal?.aborted) throw abortError(signal);
     const leaving = new AbortController();
-    const signal = AbortSignal.any(checked.signal ? [checked.signal, leaving.signal] : [leaving.signal]);
-    const source = new EventEmitter();
-    const batches = on(source, "events", { close: ["end"] });
-    const result = this.#generate({ ...checked, signal }, calledAt, (events) =>
-      source.emit("events", events),
-    );
-    const end = (): boolean => source.emit("end");
-    result.then(end, end);
+    const leave = (): void => leaving.abort(signal?.reason);
+    signal?.addEventListener("abort", leave);
+    const backlog = new Backlog();
+    const result = this.#generate({ ...checked, signal: leaving.signal }, calledAt, backlog.add);
+    result.then(backlog.end, backlog.end);
     try {
-      for await (const [events] of batches) {
-        if (signal.aborted) throw abortError(signal);
-        yield* events as ReplyEvent[];
+      while (await backlog.hasMore()) {
+        if (signal?.aborted) throw abortError(signal);
+        yield* backlog.take();
       }
       yield { type: "finish", ...(await result) };
     } finally {
-      leaving.abort();
+      signal?.removeEventListener("abort", leave);
+      if (!backlog.ended) leave();
     }
   }
 
@@ -78,10 +79,7 @@ export class Context implements AsyncDisposable {
 
   /** The token counts that a request would have now, without running it. The prompt may be over-long. */
   async plan(request: ChatRequest | CompletionRequest): Promise<PromptUsage> {
-    const raw = (request as CompletionRequest | undefined)?.prompt !== undefined;
-    const { input, signal } = raw
-      ? readCompletionRequest(request, this.info.vocabSize)
-      : readChatRequest(request);
+    const { input, signal } = this.#read(request);
     return this.#channel.call("plan", { context: this.#open(), input }, { signal });
   }
 
@@ -116,10 +114,15 @@ export class Context implements AsyncDisposable {
     return this.#id;
   }
 
+  #read(request: ChatRequest | CompletionRequest): CheckedRequest {
+    const raw = (request as CompletionRequest | undefined)?.prompt !== undefined;
+    return raw ? readCompletionRequest(request, this.info.vocabSize) : readChatRequest(request);
+  }
+
   async #generate(
     { input, options, signal }: CheckedRequest,
     calledAt: bigint,
-    onUpdate?: (events: ReplyEvent[]) => void,
+    onUpdate?: (events: StreamEvent[]) => void,
   ): Promise<ChatResult> {
     const request = { context: this.#open(), input, options, stream: onUpdate !== undefined, calledAt };
     return this.#channel.call("generate", request, { signal, onUpdate });

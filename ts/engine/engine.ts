@@ -1,6 +1,7 @@
 import { availableParallelism } from "node:os";
 import { z } from "zod";
 import { openCheckpoint } from "../checkpoint/index.js";
+import type { Vocabulary } from "../text/types.js";
 import { validate } from "../validate.js";
 import { loadAddon } from "./addon.js";
 import { Channel } from "./channel.js";
@@ -31,7 +32,13 @@ export class Engine implements AsyncDisposable {
 
   /** Pool, queue and reuse figures. */
   stats(): EngineStats {
-    return this.#channel.stats.read();
+    const stats = this.#channel.stats.read();
+    return { ...stats, failure: stats.failure ?? this.#channel.refusal?.code ?? null };
+  }
+
+  /** @internal The bytes of every token. */
+  vocabulary(): Promise<Vocabulary> {
+    return this.#channel.call("vocabulary", undefined);
   }
 
   /**
@@ -55,7 +62,7 @@ export class Engine implements AsyncDisposable {
 
 /** Opens a model, downloading it if need be. An idle engine does not keep the process alive. */
 export async function createEngine(options: EngineOptions): Promise<Engine> {
-  const { model, threads, onProgress, signal, ...placement } = validate(
+  const { model, tokenizer, threads, onProgress, signal, ...placement } = validate(
     engineOptions,
     options,
     "engine options",
@@ -63,7 +70,7 @@ export async function createEngine(options: EngineOptions): Promise<Engine> {
   // A missing addon is reported before a long download, not after. Held by this thread, the library also
   // stays loaded while the scheduler's thread ends.
   loadAddon(chooseDevice(placement.device).backend);
-  const checkpoint = await openCheckpoint(model, { onProgress, signal });
+  const checkpoint = await openCheckpoint(model, { tokenizer, onProgress, signal });
   const channel = new Channel();
   try {
     const settings = { checkpoint, ...placement, threads: threads ?? availableParallelism() };

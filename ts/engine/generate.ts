@@ -1,11 +1,9 @@
 // One reply, from a prepared prompt to its result.
 import { randomInt } from "node:crypto";
 import type { CacheContext } from "../cache/cache.js";
-import type { ChatResult, PromptUsage, StreamEvent, TokenLogprob } from "../chat.js";
-import { type ModelCost, turnFlops } from "../checkpoint/cost.js";
+import type { ChatResult, StreamEvent, TokenLogprob } from "../chat.js";
 import { ClmError } from "../errors.js";
 import { ReplyReader } from "../text/reply.js";
-import type { Job } from "./job.js";
 import type { Call, GenerateArguments } from "./protocol.js";
 import type { Runtime } from "./runtime.js";
 import type { Sampling } from "./step.js";
@@ -21,14 +19,6 @@ function roomAfter(length: number, { info, checkpoint }: Runtime): number {
       (byCache
         ? `${info.maxContextTokens} that the cache holds. Shorten it or raise cacheBytes.`
         : `model's ${checkpoint.config.maxPositions} positions. Shorten it.`),
-  );
-}
-
-function flopsOf({ computed, tokens, generated }: Job, cost: ModelCost): number {
-  const reply = { start: tokens.length - generated, end: tokens.length };
-  return [...computed, reply].reduce(
-    (sum, { start, end }) => sum + turnFlops(cost, { prompt: end, reused: start, generated: 0 }),
-    0,
   );
 }
 
@@ -78,14 +68,7 @@ export async function generate(
   const result: ChatResult = {
     message,
     finishReason: !stopped && !reader.stopped ? "length" : message.tool_calls?.length ? "tool_calls" : "stop",
-    usage: {
-      ...(job.usage as PromptUsage),
-      generatedTokens: job.generated,
-      prefillPasses: job.prefillPasses,
-      exact: job.exact,
-      flops: flopsOf(job, info.cost),
-      firstTokenMs,
-    },
+    usage: job.report(info.cost, firstTokenMs),
   };
   if (reply && options.logprobs === undefined) return result;
   const tokens = Array.from(job.tokens.subarray(prompt.tokens.length));

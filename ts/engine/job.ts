@@ -1,6 +1,7 @@
 import type { CacheContext } from "../cache/cache.js";
 import type { Plan, Prompt } from "../cache/planner.js";
-import type { PromptUsage, TokenLogprob } from "../chat.js";
+import type { PromptUsage, TokenLogprob, Usage } from "../chat.js";
+import { type ModelCost, turnFlops } from "../checkpoint/cost.js";
 import type { Sampling } from "./step.js";
 
 /** What the scheduler is asked to generate. */
@@ -56,6 +57,17 @@ export class Job {
   /** What to plan: after a preemption, the reply so far is part of it. */
   get prompt(): Prompt {
     return { ...this.request.prompt, tokens: this.tokens };
+  }
+
+  /** The usage of a job that has ended. */
+  report(cost: ModelCost, firstTokenMs: number): Usage {
+    const { exact, prefillPasses, generated: generatedTokens } = this;
+    const reply = { start: this.#length - generatedTokens, end: this.#length };
+    const flops = [...this.computed, reply].reduce(
+      (sum, { start, end }) => sum + turnFlops(cost, { prompt: end, reused: start, generated: 0 }),
+      0,
+    );
+    return { ...(this.usage as PromptUsage), generatedTokens, prefillPasses, exact, flops, firstTokenMs };
   }
 
   append(token: number): void {

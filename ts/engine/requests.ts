@@ -16,6 +16,7 @@ const count = z.int().nonnegative();
 
 export const engineOptions = z.strictObject({
   model: z.string(),
+  tokenizer: z.string().optional(),
   device: z
     .string()
     .regex(/^(auto|cpu|cuda(:\d{1,3})?)$/, "expected auto, cpu, cuda or cuda:N")

@@ -61,6 +61,11 @@ export class Scheduler {
     this.#freeLanes = Array.from({ length: limits.lanes }, (_, lane) => limits.lanes - 1 - lane);
   }
 
+  /** What `fail` was given, or null. */
+  get failure(): unknown {
+    return this.#failure;
+  }
+
   /** Generates a reply. A context must not have two requests here at once. */
   run(request: JobRequest, signal: AbortSignal): Promise<Job> {
     if (this.#failure) return Promise.reject(this.#failure);

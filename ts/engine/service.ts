@@ -1,8 +1,8 @@
 import type { Cache, CacheContext } from "../cache/cache.js";
 import type { ChatResult, PromptUsage } from "../chat.js";
 import type { Checkpoint } from "../checkpoint/types.js";
-import { abortError, ClmError } from "../errors.js";
-import type { EncodeMemo } from "../text/types.js";
+import { abortError, ClmError, toWire } from "../errors.js";
+import type { EncodeMemo, Vocabulary } from "../text/types.js";
 import { generate } from "./generate.js";
 import { promptUsage } from "./job.js";
 import type { Call, GenerateArguments, Methods } from "./protocol.js";
@@ -79,6 +79,10 @@ export class Service {
     });
   }
 
+  vocabulary(): Vocabulary {
+    return this.#runtime.vocabulary;
+  }
+
   loadWeights(checkpoint: Checkpoint): Promise<undefined> {
     return this.#alone(() => this.#runtime.loadWeights(checkpoint));
   }
@@ -89,7 +93,7 @@ export class Service {
 
   publishStats(): void {
     if (!this.#runtime) return;
-    const { running, waiting, totals } = this.#runtime.scheduler;
+    const { running, waiting, totals, failure } = this.#runtime.scheduler;
     const { pages, states } = this.#cache.memory;
     this.board.write({
       pages: pages.slots.stats(),
@@ -98,6 +102,7 @@ export class Service {
       waiting: waiting.length,
       contexts: this.#contexts.size,
       totals,
+      failure: failure ? toWire(failure).code : null,
     });
   }
 

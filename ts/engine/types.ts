@@ -3,10 +3,13 @@ import type { PoolStats } from "../cache/slots.js";
 import type { PromptUsage } from "../chat.js";
 import type { ModelCost } from "../checkpoint/cost.js";
 import type { ModelConfig, Progress } from "../checkpoint/types.js";
+import type { ErrorCode } from "../errors.js";
 
 export interface EngineOptions {
   /** A folder, a Hugging Face id, or `random:<shape>`. */
   model: string;
+  /** Another model, whose tokenizer and chat template are used: for giving a random shape real text. */
+  tokenizer?: string;
   /** `auto`, the default, takes the first NVIDIA GPU if the machine has one. */
   device?: "auto" | "cpu" | "cuda" | `cuda:${number}`;
   /** Device memory for keys, values and states. */
@@ -61,4 +64,6 @@ export interface EngineStats {
   waiting: number;
   contexts: number;
   totals: EngineTotals;
+  /** Why the engine takes no more requests, such as `DEVICE_ERROR` or `CLOSED`. Null while it does. */
+  failure: ErrorCode | null;
 }

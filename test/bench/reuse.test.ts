@@ -1,0 +1,133 @@
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterAll, expect, test } from "vitest";
+import { DryEngine } from "../../ts/bench/dry-engine.js";
+import { parsePolicies } from "../../ts/bench/policies.js";
+import { planTrials, runTrials } from "../../ts/bench/sweep.js";
+import { readWorkload } from "../../ts/bench/workload-file.js";
+import { WORKLOADS } from "../../ts/bench/workloads.js";
+import { openCheckpoint } from "../../ts/checkpoint/index.js";
+import { reusePolicies } from "../../ts/index.js";
+import { loadCodec } from "../../ts/text/index.js";
+import { FINISH } from "../agent/script.js";
+import { play } from "../agent/support.js";
+import { tinyEngine } from "../engine/support.js";
+
+const SETTINGS = {
+  context: [2000],
+  editAt: [0.25],
+  editSize: [200],
+  spans: [1],
+  concurrency: [1],
+  turns: 4,
+  keep: 1,
+  seed: 1,
+};
+const policies = parsePolicies(["suffix", "exact", "none", "paper", "paper-prefix"]);
+const checkpoint = await openCheckpoint("random:tiny");
+const codec = await loadCodec(checkpoint);
+const replay = (settings, engine = new DryEngine(checkpoint.config, codec)) =>
+  runTrials(engine, codec, planTrials({ ...SETTINGS, ...settings }), policies, 1, () => {});
+
+const folder = mkdtempSync(join(tmpdir(), "clm-bench-"));
+afterAll(() => rmSync(folder, { recursive: true }));
+function file(name, text) {
+  writeFileSync(join(folder, name), text);
+  return join(folder, name);
+}
+
+test.each(Object.keys(WORKLOADS))(
+  "%s has edits, its counts add up, and suffix computes least",
+  async (name) => {
+    const rows = await replay({ workloads: [name] });
+    for (const { edited } of rows) {
+      expect(edited.turns).toBeGreaterThan(0);
+      expect(edited.prefixTokens + edited.movedTokens + edited.computedTokens).toBe(edited.promptTokens);
+      expect(edited.newTokens).toBe(rows[0].edited.newTokens);
+    }
+    const [suffix, exact, none, paper, prefixOnly] = rows.map(({ edited }) => edited);
+    expect(suffix.computedTokens).toBeLessThan(Math.min(exact.computedTokens, paper.computedTokens));
+    expect(suffix.mostPasses).toBe(1);
+    expect(none.computedTokens).toBe(none.promptTokens);
+    expect(exact.movedTokens + prefixOnly.movedTokens).toBe(0);
+    expect(exact.recomputedSuffix).toBe(none.recomputedSuffix);
+  },
+);
+
+test("a dry run counts what the engine does, at every point of a sweep", async () => {
+  const settings = {
+    workloads: ["middle-edit"],
+    context: [900],
+    turns: 2,
+    spans: [1, 2],
+    concurrency: [1, 2],
+  };
+  const real = await replay(settings, await tinyEngine("qwen3", { model: "random:tiny" }));
+  const counts = (rows) =>
+    rows.map(({ label, edited, whole }) => [label, edited.computedTokens, edited.movedTokens, whole.flops]);
+  expect(counts(await replay(settings))).toEqual(counts(real));
+  expect(new Set(real.map(({ label }) => label)).size).toBe(4);
+  for (const { policy, peakCacheBytes, firstTokenMs } of real) {
+    expect(peakCacheBytes > 0).toBe(policy !== "none");
+    expect(firstTokenMs.median).toBeGreaterThan(0);
+  }
+});
+
+const user = (content) => ({ role: "user", content });
+const lines = [
+  [user("One")],
+  { messages: [user("One"), { role: "assistant", content: "é" }, user("Two")], model: "x" },
+].map((line) => JSON.stringify(line));
+
+test("a file reads the same with a byte-order mark, CRLF and blank lines", () => {
+  const clean = readWorkload(file("clean.jsonl", lines.join("\n")), 0);
+  expect(clean.map(({ messages }) => messages.length)).toEqual([1, 3]);
+  expect(readWorkload(file("saved.JSONL", `\ufeff${lines.join("\r\n \r\n")}\r\n`), 0)).toEqual(clean);
+});
+
+test.each([
+  ["a.jsonl", `${lines[0]}\n\n{"messages": [}`, /a\.jsonl:3: .*JSON/],
+  ["b.jsonl", `${lines[0]}\n[{"role": "robot"}]`, /b\.jsonl:2: .*messages\[0\]\.role/],
+  ["c.jsonl", "null", /c\.jsonl:1: .*messages/],
+  ["d.jsonl", "\n", /holds no request/],
+  ["e.json", '{\n"messages": [\n{"role" "user"}]}', /e\.json:3: /],
+  ["f.jsonl", Buffer.from(`\ufeff${lines[0]}`, "utf16le"), /UTF-8/],
+])("%s is refused with its line and the cause", (name, text, message) => {
+  expect(() => readWorkload(file(name, text), 0)).toThrow(
+    expect.objectContaining({ code: "INVALID_ARGUMENT", message: expect.stringMatching(message) }),
+  );
+});
+
+test("a transcript is replayed reply by reply, with its old outputs as notes", () => {
+  const turn = (n) => [{ role: "assistant", content: `Step ${n}` }, user(`${n}\n`.repeat(150))];
+  const requests = readWorkload(
+    file(
+      "run.json",
+      JSON.stringify({ messages: [user("Go ".repeat(99)), ...[1, 2, 3].flatMap(turn)] }, null, 1),
+    ),
+    1,
+  );
+  expect(
+    requests.map(({ messages }) => messages.map(({ content }) => content.slice(0, 7)).join("|")),
+  ).toEqual(["Go Go G", "Go Go G|Step 1|1\n1\n1\n1", "Go Go G|Step 1|(output|Step 2|2\n2\n2\n2"]);
+});
+
+test("a run's record gives the requests that the agent made", async () => {
+  const out = join(folder, "record");
+  const { requests } = await play(["echo old", `sed -i 's/^old$/new/' "$LIVE_CTX"`, FINISH], { out });
+  expect(readWorkload(out, 0).map(({ messages }) => messages)).toEqual(
+    requests.map(({ messages }) => messages),
+  );
+});
+
+test("a policy is a preset with changes, and a wrong one is named", () => {
+  const changed = "paper:maxSpans=Infinity:onePass=true";
+  expect(parsePolicies([changed])[changed]).toEqual({
+    ...reusePolicies.paper,
+    maxSpans: Number.POSITIVE_INFINITY,
+    onePass: true,
+  });
+  expect(() => parsePolicies(["fast"])).toThrow(/paper-prefix/);
+  expect(() => parsePolicies(["suffix:seams=3"])).toThrow(/seams/);
+});

@@ -1,0 +1,129 @@
+// Replays conversations under one policy, and adds up what that cost.
+import { monitorEventLoopDelay } from "node:perf_hooks";
+import type { ReusePolicy } from "../cache/policy.js";
+import type { Usage } from "../chat.js";
+import type { Engine } from "../engine/engine.js";
+import { median, quantile, sum } from "../statistics.js";
+import type { Replayer } from "./dry-engine.js";
+import type { Turn } from "./novelty.js";
+
+/** Sums over turns. The last three counts add up to `computedTokens`. */
+export interface Tally {
+  turns: number;
+  promptTokens: number;
+  prefixTokens: number;
+  movedTokens: number;
+  computedTokens: number;
+  newTokens: number;
+  recomputedPrefix: number;
+  recomputedSuffix: number;
+  mostPasses: number;
+  flops: number;
+}
+
+export interface Replay {
+  edited: Tally;
+  whole: Tally;
+  /** Of edited turns, or of all if none is. `total` is the median over runs of their sum; `spread` is its range. */
+  firstTokenMs: { median: number; p95: number; total: number; spread: number };
+  requestsPerSecond: number;
+  /** The most that the cache held after any request, on the device and the host. Null in a dry run. */
+  peakCacheBytes: number | null;
+  eventLoopP99Ms: number;
+}
+
+type Outcome = Turn & Usage;
+
+function tally(outcomes: Outcome[]): Tally {
+  const total = (value: (outcome: Outcome) => number): number => sum(outcomes.map(value));
+  const prefixOf = ({ commonTokens, prefixTokens }: Outcome): number =>
+    Math.max(0, commonTokens - prefixTokens);
+  const newOf = (outcome: Outcome): number =>
+    Math.min(outcome.newTokens, outcome.computedTokens - prefixOf(outcome));
+  return {
+    turns: outcomes.length,
+    promptTokens: total(({ promptTokens }) => promptTokens),
+    prefixTokens: total(({ prefixTokens }) => prefixTokens),
+    movedTokens: total(({ movedTokens }) => movedTokens),
+    computedTokens: total(({ computedTokens }) => computedTokens),
+    newTokens: total(newOf),
+    recomputedPrefix: total(prefixOf),
+    recomputedSuffix: total((outcome) => outcome.computedTokens - prefixOf(outcome) - newOf(outcome)),
+    mostPasses: outcomes.reduce((most, { prefillPasses }) => Math.max(most, prefillPasses), 0),
+    flops: total(({ flops }) => flops),
+  };
+}
+
+function cacheBytes(engine: Replayer): number | null {
+  if (!("stats" in engine)) return null;
+  const [{ pages, states }, { pageBytes, stateBytes }] = [
+    (engine as Engine).stats(),
+    (engine as Engine).info,
+  ];
+  return (pages.total - pages.free) * pageBytes + (states.total - states.free) * stateBytes;
+}
+
+export interface Run {
+  outcomes: Outcome[];
+  seconds: number;
+  peakCacheBytes: number | null;
+  eventLoopP99Ms: number;
+}
+
+/** Plays all conversations at once, each in a context of its own. */
+export async function play(
+  engine: Replayer,
+  conversations: Turn[][],
+  reuse: ReusePolicy,
+  maxTokens: number,
+): Promise<Run> {
+  const delay = monitorEventLoopDelay({ resolution: 1 });
+  const contexts = conversations.map(() => engine.createContext({ reuse }));
+  const outcomes: Outcome[] = [];
+  let peakCacheBytes = cacheBytes(engine);
+  delay.enable();
+  const start = performance.now();
+  await Promise.all(
+    conversations.map(async (turns, i) => {
+      for (const turn of turns) {
+        const { usage } = await contexts[i].chat({
+          ...turn.request,
+          maxTokens,
+          temperature: 0,
+          ignoreEos: true,
+        });
+        outcomes.push({ ...turn, ...usage });
+        if (peakCacheBytes !== null) peakCacheBytes = Math.max(peakCacheBytes, cacheBytes(engine) ?? 0);
+      }
+    }),
+  ).finally(() => delay.disable());
+  const seconds = (performance.now() - start) / 1000;
+  await Promise.all(contexts.map((context) => context.close()));
+  // The monitor's own interval of 1 ms is no delay.
+  return { outcomes, seconds, peakCacheBytes, eventLoopP99Ms: Math.max(0, delay.percentile(99) / 1e6 - 1) };
+}
+
+/** Counts come from the first run, and times from all. */
+export function summarize(runs: Run[]): Replay {
+  const { outcomes, peakCacheBytes } = runs[0];
+  const edited = outcomes.filter((outcome) => outcome.edited);
+  const times = runs.map((run) =>
+    run.outcomes
+      .filter((outcome) => outcome.edited || edited.length === 0)
+      .map(({ firstTokenMs }) => firstTokenMs),
+  );
+  const totals = times.map(sum);
+  return {
+    edited: tally(edited),
+    whole: tally(outcomes),
+    firstTokenMs: {
+      median: median(times.flat()),
+      p95: quantile(times.flat(), 0.95),
+      total: median(totals),
+      spread: Math.max(...totals) - Math.min(...totals),
+    },
+    requestsPerSecond: median(runs.map((run) => run.outcomes.length / run.seconds)),
+    peakCacheBytes,
+    eventLoopP99Ms: Math.max(...runs.map((run) => run.eventLoopP99Ms)),
+  };
+}

@@ -1,0 +1,117 @@
+// Every workload, at every point of the sweep, under every policy.
+import { basename } from "node:path";
+import type { ReusePolicy } from "../cache/policy.js";
+import type { ChatPrompt } from "../chat.js";
+import { Random } from "../random.js";
+import type { Codec } from "../text/index.js";
+import type { Replayer } from "./dry-engine.js";
+import { analyse, type Turn } from "./novelty.js";
+import { play, type Replay, type Run, summarize } from "./reuse.js";
+import { readWorkload } from "./workload-file.js";
+import { makeWorkload, type Shape, WORKLOADS, type WorkloadName } from "./workloads.js";
+
+export interface SweepSettings {
+  /** Names of made-up workloads, or paths. */
+  workloads: string[];
+  context: number[];
+  editAt: number[];
+  editSize: number[];
+  spans: number[];
+  concurrency: number[];
+  turns: number;
+  /** Recent outputs that stay whole when a transcript is replayed. */
+  keep: number;
+  /** By default 64 for `serving`, and otherwise 1. */
+  reply?: number;
+  seed: number;
+}
+
+/** One workload at one point of the sweep. */
+export interface Trial {
+  /** The workload, and each setting that the sweep varies. */
+  label: string;
+  workload: string;
+  /** Null for a user's own workload. */
+  shape: Shape | null;
+  replyTokens: number;
+  /** One for each context that runs at once. */
+  conversations(codec: Codec): Turn[][];
+  concurrency: number;
+}
+
+export interface ReuseRow extends Replay, Omit<Trial, "conversations"> {
+  policy: string;
+}
+
+const SWEPT = {
+  context: "context",
+  editAt: "at",
+  editSize: "size",
+  spans: "spans",
+  concurrency: "concurrency",
+};
+type Point = Record<keyof typeof SWEPT, number>;
+
+/** Lists the trials, reading the user's files now so that a fault in one shows before any model loads. */
+export function planTrials(settings: SweepSettings): Trial[] {
+  const all = Object.keys(SWEPT) as (keyof Point)[];
+  return settings.workloads.flatMap((workload) => {
+    const own = Object.hasOwn(WORKLOADS, workload) ? null : readWorkload(workload, settings.keep);
+    const axes: (keyof Point)[] = own ? ["concurrency"] : all;
+    const points = axes.reduce(
+      (found, axis) => found.flatMap((point) => settings[axis].map((value) => ({ ...point, [axis]: value }))),
+      [{} as Point],
+    );
+    return points.map((point): Trial => {
+      const { concurrency, ...sizes } = point;
+      const shape = { ...sizes, turns: settings.turns };
+      const requests = (codec: Codec, index: number): ChatPrompt[] =>
+        own ??
+        makeWorkload(
+          workload as WorkloadName,
+          shape,
+          new Random(workload, settings.seed, index),
+          (text) => codec.encodeText(text).length,
+        );
+      const varied = axes
+        .filter((axis) => settings[axis].length > 1)
+        .map((axis) => `${SWEPT[axis]} ${point[axis]}`);
+      return {
+        label: [basename(workload), ...varied].join(", "),
+        workload,
+        shape: own ? null : shape,
+        concurrency,
+        replyTokens: settings.reply ?? (workload === "serving" ? 64 : 1),
+        conversations: (codec) =>
+          Array.from({ length: concurrency }, (_, index) => analyse(requests(codec, index), codec)),
+      };
+    });
+  });
+}
+
+/** Policies take turns within each run, so that a slow spell of the machine falls on all of them. */
+export async function runTrials(
+  engine: Replayer,
+  codec: Codec,
+  trials: Trial[],
+  policies: Record<string, ReusePolicy>,
+  runs: number,
+  say: (progress: string) => void,
+): Promise<ReuseRow[]> {
+  const rows: ReuseRow[] = [];
+  const named = Object.entries(policies);
+  for (const [index, { conversations: make, ...trial }] of trials.entries()) {
+    const conversations = make(codec);
+    // The warm-up compiles the host's code and touches the memory that the cache will use.
+    if (index === 0) await play(engine, conversations.slice(0, 1), named[0][1], 1);
+    const results = named.map((): Run[] => []);
+    for (let run = 1; run <= runs; run++) {
+      for (const [i, [name, policy]] of named.entries()) {
+        say(`${trial.label}: ${name}, run ${run} of ${runs}`);
+        results[i].push(await play(engine, conversations, policy, trial.replyTokens));
+      }
+    }
+    rows.push(...named.map(([policy], i) => ({ ...trial, policy, ...summarize(results[i]) })));
+  }
+  return rows;
+}

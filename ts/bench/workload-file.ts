@@ -1,0 +1,95 @@
+// A user's own workload: a run's folder, a transcript, or one request a line.
+import { readFileSync, statSync } from "node:fs";
+import { readRecord, replay } from "../agent/record.js";
+import { textOf } from "../agent/turns.js";
+import type { ChatPrompt, Message } from "../chat.js";
+import { readChatRequest } from "../engine/requests.js";
+import { ClmError } from "../errors.js";
+
+const MAX_FILE_BYTES = 2 ** 28;
+/** A shorter output is no longer than its note would be. */
+const WORTH_COMPACTING = 200;
+
+function refuse(place: string, cause: string): ClmError {
+  return new ClmError("INVALID_ARGUMENT", `${place}: ${cause}`);
+}
+
+/** A list of messages, or an object with `messages` and perhaps `tools`. Other fields are ignored. */
+function parsePrompt(json: string, place: string): ChatPrompt {
+  try {
+    const value = JSON.parse(json);
+    const { messages, tools } = Array.isArray(value) ? { messages: value, tools: undefined } : (value ?? {});
+    return readChatRequest({ messages, tools: tools ?? undefined }).input as ChatPrompt;
+  } catch (error) {
+    throw refuse(place, (error as Error).message);
+  }
+}
+
+/** The line of a JSON syntax error, where the parser gives a position. */
+function lineOfFault(json: string): string {
+  try {
+    JSON.parse(json);
+    return "";
+  } catch (error) {
+    const position = /position (\d+)/.exec((error as Error).message)?.[1];
+    return position === undefined ? "" : `:${json.slice(0, Number(position)).split("\n").length}`;
+  }
+}
+
+/** One request for each reply of a transcript, in which all long outputs but the last `keep` are notes. */
+function replayTranscript({ messages, tools }: ChatPrompt, keep: number): ChatPrompt[] {
+  const firstReply = messages.findIndex(({ role }) => role === "assistant");
+  const outputs = [...messages.keys()].filter(
+    (i) => i > firstReply && ["user", "tool"].includes(messages[i].role),
+  );
+  const note = (message: Message): Message => {
+    const text = textOf(message);
+    return text.length < WORTH_COMPACTING
+      ? message
+      : { ...message, content: `(output of ${text.split("\n").length} lines removed)` };
+  };
+  return [...messages.keys()]
+    .filter((end) => end > 0 && messages[end].role === "assistant")
+    .map((end) => {
+      const shown = outputs.filter((i) => i < end);
+      const old = new Set(shown.slice(0, Math.max(0, shown.length - keep)));
+      return {
+        messages: messages.slice(0, end).map((message, i) => (old.has(i) ? note(message) : message)),
+        tools,
+      };
+    });
+}
+
+function replayRun(folder: string): ChatPrompt[] {
+  const record = readRecord(folder);
+  const requests: ChatPrompt[] = [];
+  replay(record, (event, state) => {
+    if (event.type !== "reply" || event.agent !== state.roots[0].id) return;
+    requests.push({ messages: state.agent(event.agent).lastInput(), tools: record.header.tools });
+  });
+  return requests;
+}
+
+function readRequests(path: string, keep: number): ChatPrompt[] {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  if (!stats) throw refuse(path, "there is no such file, and no workload of that name.");
+  if (stats.isDirectory()) return replayRun(path);
+  if (stats.size > MAX_FILE_BYTES) throw refuse(path, "the file is larger than 256 MiB. Use a part of it.");
+  let text: string;
+  try {
+    text = new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
+  } catch (error) {
+    throw refuse(path, `cannot be read as UTF-8 text: ${(error as Error).message}`);
+  }
+  if (/\.json$/i.test(path)) return replayTranscript(parsePrompt(text, path + lineOfFault(text)), keep);
+  return text
+    .split("\n")
+    .flatMap((line, i) => (line.trim() === "" ? [] : [parsePrompt(line, `${path}:${i + 1}`)]));
+}
+
+/** `keep` is the number of recent outputs that a transcript's replay leaves whole. */
+export function readWorkload(path: string, keep: number): ChatPrompt[] {
+  const requests = readRequests(path, keep);
+  if (requests.length === 0) throw refuse(path, "it holds no request.");
+  return requests;
+}
