@@ -19,6 +19,7 @@ export type ErrorCode =
   | "INVALID_RECORD"
   | "RECORD_FAILED"
   | "RUN_IN_USE"
+  | "LISTEN_FAILED"
   | "ABORTED"
   | "CLOSED"
   | "INTERNAL";

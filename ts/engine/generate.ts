@@ -56,7 +56,7 @@ export async function generate(
     if (options.logprobs !== undefined) logprobs.push(draw);
     stopped = !options.ignoreEos && vocabulary.stopIds.includes(draw.token);
     const events = stopped ? [] : reader.push(draw.token);
-    send(events);
+    send(stopped || options.logprobs === undefined ? events : [{ type: "logprob", ...draw }, ...events]);
     // A template puts a reply's text before its calls, so text after a forced call would not extend the cache.
     stopped ||= Boolean(reply?.calls?.opening) && events.some(({ type }) => type === "tool-call");
     return !stopped && !reader.stopped;
