@@ -1,0 +1,113 @@
+import { spawnSync } from "node:child_process";
+import { mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { bubblewrap } from "../agent/sandbox/bubblewrap.js";
+import { type Backend, loadAddon } from "../engine/addon.js";
+import { findNvcc } from "../engine/build.js";
+import { hasNvidiaGpu } from "../engine/device.js";
+import { formatBytes } from "../format.js";
+
+/** What one check found. */
+export interface Finding {
+  /** `absent` is missing but not needed here; `warning` costs a feature; `error` stops the engine. */
+  status: "ok" | "absent" | "warning" | "error";
+  detail: string;
+  /** How to mend it, unless `detail` says. */
+  fix?: string;
+}
+
+const OLDEST_NODE = [20, 18];
+const OLDEST_CUDA = 13;
+
+/** What a program prints, or null if it is missing or fails. */
+function output(program: string, ...args: string[]): string | null {
+  const { status, stdout } = spawnSync(program, args, { encoding: "utf8", timeout: 20_000 });
+  return status === 0 ? stdout.trim() : null;
+}
+
+const missing = (programs: string[]): string[] =>
+  programs.filter((name) => output(name, "--version") === null);
+
+function node(): Finding {
+  const [major, minor] = process.versions.node.split(".").map(Number);
+  const detail = `${process.version} on ${process.platform} ${process.arch}`;
+  if ((major - OLDEST_NODE[0] || minor - OLDEST_NODE[1]) >= 0) return { status: "ok", detail };
+  return { status: "error", detail, fix: `Install Node ${OLDEST_NODE.join(".")} or later.` };
+}
+
+function buildTools(): Finding {
+  const [compiler] = (process.env.CXX || "c++").split(" ");
+  const programs = [compiler, "make", "python3"];
+  const lacking = missing(programs);
+  if (lacking.length === 0) return { status: "ok", detail: programs.join(", ") };
+  return {
+    status: "warning",
+    detail: `Not found: ${lacking.join(", ")}.`,
+    fix: "`clm build` needs them: `sudo apt install build-essential python3`.",
+  };
+}
+
+function addon(backend: Backend, needed: boolean): Finding {
+  try {
+    const { name, totalBytes } = loadAddon(backend).describe(0);
+    return { status: "ok", detail: backend === "cuda" ? `${name}, ${formatBytes(totalBytes)}` : name };
+  } catch (error) {
+    return { status: needed ? "error" : "absent", detail: (error as Error).message };
+  }
+}
+
+function gpu(present: boolean): Finding {
+  if (!present) {
+    const fix =
+      "If there is one, install its driver, unset CUDA_VISIBLE_DEVICES, or give Docker `--gpus all`.";
+    return { status: "absent", detail: "No NVIDIA GPU is visible, so the CPU is used.", fix };
+  }
+  const cards = output("nvidia-smi", "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader");
+  if (!cards) return { status: "warning", detail: "nvidia-smi fails.", fix: "Reinstall the NVIDIA driver." };
+  const rows = cards.split("\n").map((row) => row.split(", "));
+  const detail = rows.map(([name, chip, driver]) => `${name} (compute ${chip}, driver ${driver})`).join("; ");
+  if (rows.every(([, chip]) => Number(chip) >= 8)) return { status: "ok", detail };
+  return { status: "warning", detail, fix: 'Only Ampere and newer cards run; else ask for device "cpu".' };
+}
+
+function toolkit(needed: boolean): Finding {
+  const status = needed ? "warning" : "absent";
+  const fix = `For a GPU, install CUDA ${OLDEST_CUDA} with cuBLAS (or set CUDACXX) and CMake, then run \`npx clm build --cuda\`.`;
+  const nvcc = findNvcc();
+  const version = nvcc && /release (\d+\.\d+)/.exec(output(nvcc, "--version") ?? "")?.[1];
+  if (!version) return { status, detail: "No working nvcc was found.", fix };
+  const detail = `CUDA ${version} at ${nvcc}`;
+  if (Number(version) < OLDEST_CUDA) return { status, detail: `${detail} is too old.`, fix };
+  if (missing(["cmake"]).length > 0) return { status, detail: `${detail}, but no CMake.`, fix };
+  return { status: "ok", detail };
+}
+
+async function sandbox(): Promise<Finding> {
+  const root = realpathSync(mkdtempSync(join(tmpdir(), "clm-doctor-")));
+  try {
+    const paths = { workspace: join(root, "workspace"), tmp: join(root, "tmp") };
+    for (const folder of Object.values(paths)) mkdirSync(folder);
+    await (await bubblewrap().open(paths)).close?.();
+    return { status: "ok", detail: "bubblewrap runs commands" };
+  } catch (error) {
+    return { status: "warning", detail: `Only the agent needs it. ${(error as Error).message}` };
+  } finally {
+    rmSync(root, { recursive: true, force: true });
+  }
+}
+
+/** Runs every check. */
+export async function runChecks(): Promise<({ name: string } & Finding)[]> {
+  const hasGpu = hasNvidiaGpu();
+  const findings = {
+    Node: node(),
+    "Build tools": buildTools(),
+    "CPU addon": addon("cpu", !hasGpu),
+    GPU: gpu(hasGpu),
+    "CUDA toolkit": toolkit(hasGpu),
+    "CUDA addon": addon("cuda", hasGpu),
+    Sandbox: await sandbox(),
+  };
+  return Object.entries(findings).map(([name, finding]) => ({ name, ...finding }));
+}

@@ -1,0 +1,74 @@
+import { type ApiError, clientGone } from "./errors.js";
+import type { Ticket } from "./queue.js";
+
+/** Proxies close a connection that is silent for a minute, and a long tool call comes only once it is whole. */
+const HEARTBEAT_MS = 15_000;
+const HEADERS = {
+  "content-type": "text/event-stream; charset=utf-8",
+  "cache-control": "no-cache",
+  "x-accel-buffering": "no",
+  // Without this, Hono's Node adapter holds the first chunks back to see whether the body has a length.
+  "transfer-encoding": "chunked",
+};
+
+const encoder = new TextEncoder();
+const frames = (items: object[]): string => items.map((item) => `data: ${JSON.stringify(item)}\n\n`).join("");
+
+export interface StreamControl {
+  /** The stream ends it. */
+  ticket: Ticket;
+  stallMs: number;
+  /** Gives the error to send for one that came after the headers. */
+  explain(error: unknown): ApiError;
+}
+
+/**
+ * Sends `batches` as server-sent events. The headers wait for the first, so that a refusal has its status.
+ * Nothing is written ahead of the reader, and one that stops reading is dropped.
+ */
+export async function eventStream(
+  batches: AsyncGenerator<object[], void>,
+  { ticket, stallMs, explain }: StreamControl,
+): Promise<Response> {
+  const first = await batches.next();
+  let timer: NodeJS.Timeout;
+  let open = true;
+  const end = (reason?: ApiError): void => {
+    open = false;
+    clearTimeout(timer);
+    ticket.end(reason);
+    void batches.return();
+  };
+  const send = (stream: ReadableStreamDefaultController, { done, value }: typeof first): void => {
+    if (!open) return;
+    stream.enqueue(encoder.encode(done ? "data: [DONE]\n\n" : frames(value)));
+    clearTimeout(timer);
+    timer = setTimeout(() => {
+      end(clientGone());
+      stream.error(`Dropped a client that read nothing for ${stallMs} ms.`);
+    }, stallMs).unref();
+    if (done) close(stream);
+  };
+  const close = (stream: ReadableStreamDefaultController): void => {
+    if (open) stream.close();
+    end();
+  };
+  const body = new ReadableStream<Uint8Array>(
+    {
+      start: (stream) => send(stream, first),
+      async pull(stream) {
+        clearTimeout(timer);
+        timer = setInterval(() => stream.enqueue(encoder.encode(":\n\n")), HEARTBEAT_MS);
+        try {
+          send(stream, await batches.next());
+        } catch (error) {
+          send(stream, { done: false, value: [explain(error)] });
+          close(stream);
+        }
+      },
+      cancel: () => end(clientGone()),
+    },
+    { highWaterMark: 0 },
+  );
+  return new Response(body, { headers: HEADERS });
+}
