@@ -13,6 +13,12 @@ test.each([
   ["a deletion", [A, B, C], [A, C], [{ from: 80, to: 40, length: 40 }]],
   ["an insertion", [A, C], [A, B, C], [{ from: 40, to: 80, length: 40 }]],
   ["an edit at the very start", [A, B], [[7], B], [{ from: 40, to: 1, length: 40 }]],
+  [
+    "a span whose opening also matches elsewhere",
+    [A, D, B, block(3, 60), [7], B, block(5)],
+    [A, [7], B, block(3, 60)],
+    [{ from: 80, to: 41, length: 100 }],
+  ],
   ["an append that repeats old text", [A, B], [A, B, A], []],
   [
     "reordered blocks",

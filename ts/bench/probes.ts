@@ -65,10 +65,10 @@ export function makeProbe(kind: ProbeKind, seed: number, index: number): Probe {
     replacement: note,
     command: `sed -i '/^== build/,/^== end/c ${note}' "$LIVE_CTX"`,
   });
-  const rewrite = (from: string, to: string): Edit => ({
+  const rewrite = (from: string, to: string, spelled = to): Edit => ({
     find: fact(subject, from),
     replacement: fact(subject, to),
-    command: `sed -i 's/${subject} server is in .*/${subject} server is in ${to}./' "$LIVE_CTX"`,
+    command: `sed -i "s/${subject} server is in .*/${subject} server is in ${spelled}./" "$LIVE_CTX"`,
   });
   const probe = (turns: Message[][], edits: Edit[], rest: Partial<Probe> = {}): Probe => ({
     start: [
@@ -113,7 +113,8 @@ export function makeProbe(kind: ProbeKind, seed: number, index: number): Probe {
     case "scoreboard": {
       const cities = [old, ...spare.slice(1, 5), city];
       const edits = cities.slice(1).map((to, i) => ({
-        ...rewrite(cities[i], to),
+        // Commands that named the earlier cities would mislead `exact` too.
+        ...rewrite(cities[i], to, i < 4 ? "$(cat city.txt)" : to),
         next: i < 4 ? turn("make", logLines(random, 1)) : [],
       }));
       return probe([listing(fact(subject, old)), between, use], edits, { stale: cities.slice(0, -1) });
@@ -163,7 +164,10 @@ export function editedTranscripts(
     messages = [...messages, ...next];
     return messages;
   });
-  return transcripts.with(-1, [...messages, { role: "user", content: question }]);
+  return transcripts.with(-1, [
+    ...messages,
+    { role: "user", content: `Answer in words, without a tool. ${question}` },
+  ]);
 }
 
 /** Judges a reply by the first city that it names. Where no answer is left, any but the stale one is right. */

@@ -53,9 +53,7 @@ function barsOf<Row>(
 }
 
 /** Each policy's geometric means over the trials that have edits. Times are relative to the first policy's. */
-export function reuseSummary(
-  rows: ReuseRow[],
-): {
+export function reuseSummary(rows: ReuseRow[]): {
   policy: string;
   editedOverNew: number;
   wholeOverNew: number;

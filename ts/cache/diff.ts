@@ -99,14 +99,15 @@ class Matcher {
       const from = this.#index.only(this.#hashes[to]);
       const ahead = from === NONE ? 0 : commonLength(this.before, this.after, from, to);
       if (ahead < GRAM) continue;
-      let back = 0;
-      while (to - back > floor && back < from && this.before[from - back - 1] === this.after[to - back - 1])
-        back++;
+      const back = this.#freeBefore(from, to, to - floor);
       matches.push({ from: from - back, to: to - back, length: back + ahead });
       floor = to + ahead;
       to = floor - 1;
     }
-    for (const { from, to, length } of matches.sort((a, b) => b.length - a.length)) {
+    for (const match of matches.sort((a, b) => b.length - a.length)) {
+      // A shorter match may have had its opening.
+      const back = this.#freeBefore(match.from, match.to, match.to);
+      const [from, to, length] = [match.from - back, match.to - back, match.length + back];
       for (let i = 0; i < length; i++) i += this.#take(from + i, to + i, length - i);
     }
   }
@@ -120,17 +121,21 @@ class Matcher {
     }
   }
 
+  #pairs(from: number, to: number): boolean {
+    return this.before[from] === this.after[to] && !this.#takenBefore[from] && !this.#takenAfter[to];
+  }
+
+  /** Measures the run of equal, free tokens that ends here. */
+  #freeBefore(from: number, to: number, most: number): number {
+    let length = 0;
+    while (length < Math.min(most, from) && this.#pairs(from - length - 1, to - length - 1)) length++;
+    return length;
+  }
+
   /** Measures the run of equal, free tokens that starts here, and takes it if it is long enough. */
   #take(from: number, to: number, most: number): number {
     let length = 0;
-    while (
-      length < most &&
-      this.before[from + length] === this.after[to + length] &&
-      !this.#takenBefore[from + length] &&
-      !this.#takenAfter[to + length]
-    ) {
-      length++;
-    }
+    while (length < most && this.#pairs(from + length, to + length)) length++;
     if (length >= GRAM) {
       this.#takenBefore.fill(1, from, from + length);
       this.#takenAfter.fill(1, to, to + length);

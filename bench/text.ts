@@ -1,15 +1,12 @@
-// Prints how long rendering and tokenizing take: npx tsx test/text/measure.ts [model]
+// Prints how long rendering and tokenizing take: npx tsx bench/text.ts [model]
 import { readFileSync } from "node:fs";
-import type { Message, Tool } from "../../ts/chat.js";
-import { openCheckpoint } from "../../ts/checkpoint/index.js";
-import { loadCodec } from "../../ts/text/index.js";
+import type { Message, Tool } from "../ts/chat.js";
+import { openCheckpoint } from "../ts/checkpoint/index.js";
+import { loadCodec } from "../ts/text/index.js";
 
 const model = process.argv[2] ?? "HuggingFaceTB/SmolLM2-135M-Instruct";
 const codec = await loadCodec(await openCheckpoint(model, { weights: false }));
-const source = readFileSync(
-  new URL("../../node_modules/typescript/lib/lib.dom.d.ts", import.meta.url),
-  "utf8",
-);
+const source = readFileSync(new URL("../node_modules/typescript/lib/lib.dom.d.ts", import.meta.url), "utf8");
 const tools: Tool[] = [{ type: "function", function: { name: "bash", description: "Runs a command." } }];
 
 function medianMs(runs: number, work: (run: number) => unknown): number {
