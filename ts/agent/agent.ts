@@ -8,16 +8,17 @@ import { accountFor } from "./cost.js";
 import { reviewEdit } from "./edits.js";
 import type { AgentStatus, Output } from "./events.js";
 import { CONTEXT_FILE, type Exchange } from "./exchange.js";
+import { deliverInput, inputsLeft, inputsOf } from "./inputs.js";
 import { type Measure, Meter } from "./meter.js";
-import type { ChatModel, ChatReply } from "./model.js";
+import { branch, type ChatModel, type ChatReply } from "./model.js";
 import { countdown, cutOffNote, gauge, nudge, receipt, reminder } from "./notices.js";
 import { planRollback } from "./overflow.js";
-import { applyPatch } from "./patch.js";
-import type { AgentScope, RunScope } from "./scope.js";
+import { applyPatch, makePatch } from "./patch.js";
+import type { AgentScope, Aside, RunScope } from "./scope.js";
 import { unlessAborted } from "./signals.js";
 import type { AgentState } from "./state.js";
 import { Subagents } from "./subagents.js";
-import { describeCall, type Turn, wellFormed } from "./turns.js";
+import { describeCall, type Turn, textOf, wellFormed } from "./turns.js";
 
 /** Replies in a row without a tool call, after which the model is taken to be stuck. */
 const MAX_IDLE_REPLIES = 3;
@@ -37,7 +38,7 @@ export class Agent implements AgentScope {
     readonly signal: AbortSignal,
   ) {
     this.exchange = run.exchangeOf(state.id);
-    this.#meter = new Meter(model, state.scale);
+    this.#meter = new Meter(model, state.scale, run.inputs.length > 0);
     this.#meter.remember(state.usage.calls > 0 ? state.messages() : []);
     this.#subagents = new Subagents(this, model, (...child) => new Agent(run, ...child).work());
   }
@@ -52,6 +53,7 @@ export class Agent implements AgentScope {
         const status = this.#verdict();
         if (call) await this.#act(call);
         else if (status) await this.#end(status);
+        else if (state.isReady && inputsLeft(this) > 0) deliverInput(this);
         else if (state.turns.at(-1)?.message.role === "assistant") await this.#nudge();
         else await this.#ask();
       }
@@ -66,6 +68,46 @@ export class Agent implements AgentScope {
     return this.#meter.measure(this.#prompt(turns));
   }
 
+  async aside(aside: Aside, signal = this.signal): Promise<string> {
+    const { run, state } = this;
+    const question = state.noticeTurn(aside.question);
+    // With the same tools, the request extends the cached one.
+    const prompt: ChatPrompt = aside.withContext
+      ? { ...this.#prompt([...state.turns, question]), toolChoice: "none" }
+      : { messages: [question.message], thinking: run.settings.thinking };
+    const meter = aside.withContext ? this.#meter : new Meter(this.model, this.#meter.scale);
+    const { model, release } = branch(this.model);
+    const reply = await this.#chat(model, prompt, signal).finally(release);
+    if (!reply) return "";
+    const size = reply.usage?.promptTokens || (await meter.estimate(prompt));
+    const usage = await accountFor(
+      { prompt, size, reply: reply.message, reported: reply.usage },
+      meter,
+      run.settings,
+    );
+    const text = textOf(reply.message).trim();
+    run.emit({ type: "aside", agent: state.id, ...aside, text, usage });
+    return text;
+  }
+
+  /** Null if the model finds the prompt too long. */
+  async #chat(model: ChatModel, prompt: ChatPrompt, signal: AbortSignal): Promise<ChatReply | null> {
+    const { reserve: maxTokens, temperature, topP, seed } = this.run.settings;
+    // A rollback can bring back the same prompt, which must not bring back the same reply.
+    const sampling = {
+      maxTokens,
+      temperature,
+      topP,
+      ...(seed !== undefined && { seed: seed + this.state.usage.calls }),
+    };
+    try {
+      return await unlessAborted(Promise.resolve(model.chat({ ...prompt, ...sampling, signal })), signal);
+    } catch (error) {
+      if ((error as { code?: string } | null)?.code === "PROMPT_TOO_LONG") return null;
+      throw error;
+    }
+  }
+
   #prompt(turns: readonly Turn[]): ChatPrompt {
     const { thinking } = this.run.settings;
     return {
@@ -78,42 +120,39 @@ export class Agent implements AgentScope {
 
   /** Why no further call is due, if none is. */
   #verdict(): AgentStatus | null {
-    const { answer, overflows, lastRollback, usage, idleReplies, left } = this.state;
+    const { answer, overflows, lastRollback, replies, idleReplies, isReady, left } = this.state;
     const hadLastTurn =
-      overflows > (this.run.settings.overflowRetries ?? 0) && lastRollback?.calls !== usage.calls;
+      overflows > (this.run.settings.overflowRetries ?? 0) && lastRollback?.calls !== replies;
     if (answer !== null) return "completed";
+    if (isReady && inputsOf(this).length > 0 && inputsLeft(this) === 0) return "completed";
     if (hadLastTurn) return "overflow";
     if (idleReplies >= MAX_IDLE_REPLIES) return "stalled";
     if (left.steps <= 0) return "step_limit";
     return left.calls <= 0 ? "call_limit" : null;
   }
 
+  /** Gives the strategy its turn, once before each call. */
+  async #rewrite(): Promise<void> {
+    const { run, state } = this;
+    const turns = state.isRewritten ? null : await run.strategy.rewrite?.(this);
+    if (!turns) return;
+    const [before, after] = [(await this.measure(state.turns)).tokens, (await this.measure(turns)).tokens];
+    run.emit({ type: "rewrite", agent: state.id, patch: makePatch(state.turns, turns), before, after });
+  }
+
   async #ask(): Promise<void> {
     const { run, state, signal } = this;
-    const { reserve: maxTokens, temperature, topP, seed } = run.settings;
+    await this.#rewrite();
     const prompt = this.#prompt(state.turns);
     const size = (await this.#meter.measure(prompt)).tokens;
     if (size > state.limit) return this.#overflow(size, state.limit);
 
     const digest = createHash("sha256").update(JSON.stringify(prompt.messages)).digest("hex");
-    // A rollback can bring back the same prompt, which must not bring back the same reply.
-    const sampling = {
-      maxTokens,
-      temperature,
-      topP,
-      ...(seed !== undefined && { seed: seed + state.usage.calls }),
-    };
     const began = performance.now();
-    let reply: ChatReply;
-    try {
-      reply = await unlessAborted(
-        Promise.resolve(this.model.chat({ ...prompt, ...sampling, signal })),
-        signal,
-      );
-    } catch (error) {
-      if ((error as { code?: string } | null)?.code !== "PROMPT_TOO_LONG") throw error;
+    const reply = await this.#chat(this.model, prompt, signal);
+    if (!reply) {
       const length = this.model.info?.maxContextTokens ?? Number.POSITIVE_INFINITY;
-      const room = Math.max(length - maxTokens, length / 2);
+      const room = Math.max(length - run.settings.reserve, length / 2);
       return this.#overflow(size, Math.floor(Math.min(size * REFUSED_SHARE, room)));
     }
     const ms = Math.round(10 * (performance.now() - began)) / 10;
@@ -141,7 +180,7 @@ export class Agent implements AgentScope {
   async #act(call: ToolCall): Promise<void> {
     const { run, state } = this;
     if (state.progress === null) {
-      this.exchange.write(CONTEXT_FILE, renderTurns(state.turns));
+      if (run.strategy.hasContextFile) this.exchange.write(CONTEXT_FILE, renderTurns(state.turns));
       run.emit({ type: "command", agent: state.id, command: describeCall(call) });
       run.emit({ type: "output", agent: state.id, ...(await runCall(call, this)) });
     } else if (state.progress === "started") {
@@ -155,7 +194,7 @@ export class Agent implements AgentScope {
   /** Turns an output into the call's result. All that the harness has to say goes here, and never changes. */
   async #observe(output: Output): Promise<void> {
     const { run, state } = this;
-    const edit = await reviewEdit(this, output);
+    const edit = run.strategy.hasContextFile ? await reviewEdit(this, output) : undefined;
     const news = await this.#subagents.update(output);
     const lines = [...(edit ? [receipt(edit)] : []), ...news.lines];
     const isLastCall = state.running[0].message.tool_calls?.at(-1) === state.nextCall;
@@ -178,7 +217,10 @@ export class Agent implements AgentScope {
 
   async #nudge(): Promise<void> {
     const { run, state } = this;
-    const text = [nudge(state.lastReply, run.settings), countdown(state.left.steps)]
+    const text = [
+      nudge(state.lastReply, run.settings, inputsOf(this).length > 0),
+      countdown(state.left.steps),
+    ]
       .filter(Boolean)
       .join("\n");
     run.emit({ type: "notice", agent: state.id, text });

@@ -116,14 +116,23 @@ class Steps {
     if (event.type === "start") return startSteps(event);
     if (event.type === "reply") return [replyStep(event)];
     if (event.type === "result") return this.#result(event);
-    if (event.type === "notice") return [{ source: "user", message: event.text }];
+    if (event.type === "notice" || event.type === "input") return [{ source: "user", message: event.text }];
+    if (event.type === "aside") {
+      const { purpose, question, usage } = event;
+      return [{ source: "system", message: event.text, extra: { side_call: { purpose, question, usage } } }];
+    }
+    if (event.type === "rewrite") {
+      return [
+        replacement("compaction", `Rewritten: ${event.before} -> ${event.after} tokens.`, this.agent.turns),
+      ];
+    }
     return event.type === "rollback" ? [replacement("pruning", event.text, this.agent.turns)] : [];
   }
 
   #result({ edit }: ResultEvent): Draft[] {
     const { turns, running, lastResult: message } = this.agent;
     const references = this.started.splice(0).map((trajectory_id) => ({ trajectory_id }));
-    const step = this.list[this.list.length - 1];
+    const step = this.list[this.list.findLastIndex(({ source }) => source === "agent")];
     step.observation ??= { results: [] };
     step.observation.results.push({
       source_call_id: message.tool_call_id,

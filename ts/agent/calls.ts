@@ -5,7 +5,8 @@ import { renderTurns } from "./context-file.js";
 import { maxFileBytes } from "./edits.js";
 import type { Output } from "./events.js";
 import { CONTEXT_FILE } from "./exchange.js";
-import { FINISH_MARKER, findEcho, WAIT_MARKER } from "./markers.js";
+import { inputsLeft, inputsOf } from "./inputs.js";
+import { FINISH_MARKER, findEcho, READY_MARKER, WAIT_MARKER } from "./markers.js";
 import { cutOffNote } from "./notices.js";
 import type { AgentScope } from "./scope.js";
 import { runCommand } from "./shell.js";
@@ -30,8 +31,8 @@ async function runTool(
 }
 
 /** Printing the file would double the context. */
-function withoutCopies(text: string, { state, exchange }: AgentScope): string {
-  if (!text.includes("[[CTX_TURN")) return text;
+function withoutCopies(text: string, { run, state, exchange }: AgentScope): string {
+  if (!run.strategy.hasContextFile || !text.includes("[[CTX_TURN")) return text;
   const found = exchange.read(CONTEXT_FILE, maxFileBytes(state));
   return [renderTurns(state.turns), found && "text" in found ? found.text : ""]
     .map((copy) => copy.trimEnd())
@@ -51,19 +52,52 @@ function clip(text: string, { run, state, exchange }: AgentScope): string {
   return `${text.slice(0, half)}\n${note}\n${text.slice(-half)}`;
 }
 
-function signalsIn(command: string, text: string, { run, state }: AgentScope): Partial<Output> {
+/** `output` with what its command signalled. `printed` is all that it printed. */
+function withSignals(output: Output, command: string, printed: string, scope: AgentScope): Output {
+  const { run, state } = scope;
   const mayFinish = !run.settings.openEnded || state.start.parent;
-  const finish = mayFinish ? findEcho(FINISH_MARKER, command, text) : null;
-  const wait = findEcho(WAIT_MARKER, command, text);
+  const finish = mayFinish ? findEcho(FINISH_MARKER, command, printed) : null;
+  const wait = findEcho(WAIT_MARKER, command, printed);
+  const asks = inputsOf(scope).length > 0 && command.includes(READY_MARKER);
+  const ready = asks && output.exitCode === 0 && findEcho(READY_MARKER, command, printed) !== null;
+  const left = inputsLeft(scope);
+  const notes = [
+    finish &&
+      left > 0 &&
+      `[Not finished: ${left} more to come. For the next operation, run: echo ${READY_MARKER}]`,
+    asks &&
+      !ready &&
+      `[No new operation: echo ${READY_MARKER} must be a statement of its own, in a command that succeeds.]`,
+  ];
   return {
-    ...(finish && { answer: finish.after || textOf(state.running[0].message).trim() || finish.before }),
+    ...output,
+    text: [output.text, ...notes].filter(Boolean).join("\n"),
+    ...(finish &&
+      left === 0 && { answer: finish.after || textOf(state.running[0].message).trim() || finish.before }),
     ...(wait && { waitFor: wait.numbers }),
+    ...(ready && { ready }),
   };
+}
+
+async function execute(
+  { function: { name } }: ToolCall,
+  args: Record<string, unknown>,
+  scope: AgentScope,
+  stopper: Stopper<"output">,
+): Promise<{ text: string; exitCode: number }> {
+  const { run, exchange } = scope;
+  const tool = run.tools.find(name);
+  if (tool) return runTool(tool, args, run.state.header.workspace, stopper.signal);
+  const ofStrategy = run.strategy.tools?.find((candidate) => candidate.name === name);
+  if (ofStrategy) return { text: await ofStrategy.run(args, scope), exitCode: 0 };
+  const bash = (command: string) => runCommand(command, run.session, exchange, stopper);
+  const command = String(args.command);
+  return run.strategy.shell ? run.strategy.shell(command, bash, scope) : bash(command);
 }
 
 /** Runs `call`. Whatever is wrong with it is its output, for the model to read. */
 export async function runCall(call: ToolCall, scope: AgentScope): Promise<Output> {
-  const { run, state, exchange } = scope;
+  const { run, state } = scope;
   const args = parseObject(call.function.arguments) ?? {};
   const fault = run.tools.fault(call.function.name, args);
   if (fault) {
@@ -72,13 +106,15 @@ export async function runCall(call: ToolCall, scope: AgentScope): Promise<Output
     return { text: `[This call was not run: ${fault}.${hint}]`, exitCode: null, ms: 0 };
   }
 
-  const tool = run.tools.find(call.function.name);
   const stopper = new Stopper<"output">(scope.signal, run.settings.commandSeconds * 1000);
   const began = performance.now();
-  const ran = await (tool
-    ? runTool(tool, args, run.state.header.workspace, stopper.signal)
-    : runCommand(String(args.command), run.session, exchange, stopper)
-  ).finally(() => stopper.release());
+  const ran = await execute(call, args, scope, stopper)
+    .catch((error) => {
+      // A side call that failed can leave its command waiting.
+      stopper.stop("interrupted");
+      throw error;
+    })
+    .finally(() => stopper.release());
   const ms = Math.round(10 * (performance.now() - began)) / 10;
 
   const cutOff = stopper.reason;
@@ -91,5 +127,6 @@ export async function runCall(call: ToolCall, scope: AgentScope): Promise<Output
       : "";
   const text = [shown.replace(/\n$/, ""), status].filter(Boolean).join("\n");
   if (cutOff) return { text, exitCode: null, ms, cutOff };
-  return { text, exitCode: ran.exitCode, ms, ...(!tool && signalsIn(String(args.command), printed, scope)) };
+  const output = { text, exitCode: ran.exitCode, ms };
+  return call.function.name === "bash" ? withSignals(output, String(args.command), printed, scope) : output;
 }

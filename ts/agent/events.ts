@@ -52,6 +52,8 @@ export interface RunHeader {
   settings: Settings;
   skill: string;
   tools: Tool[];
+  /** SHA-256 of the JSON of the run's `inputs`, if it has any. */
+  inputs?: string;
   /** The caller's own data. */
   metadata?: Record<string, unknown>;
 }
@@ -105,6 +107,8 @@ export interface Output {
   answer?: string;
   /** Subagents to wait for, by the numbers of their files; empty for all. */
   waitFor?: string[];
+  /** Present if it asked for the next input. */
+  ready?: true;
 }
 
 /** The call has ended. */
@@ -132,6 +136,35 @@ export interface NoticeEvent {
   text: string;
 }
 
+/** The next of the run's inputs arrives, as a user message. */
+export interface InputEvent {
+  type: "input";
+  agent: string;
+  text: string;
+}
+
+/** A model call that a strategy made. It adds to the cost, and not to the context. */
+export interface AsideEvent {
+  type: "aside";
+  agent: string;
+  purpose: string;
+  /** The user message that was sent. */
+  question: string;
+  /** Whether the agent's context went before it. */
+  withContext: boolean;
+  text: string;
+  usage: CallUsage;
+}
+
+/** A strategy changes the context. `before` and `after` are its sizes. */
+export interface RewriteEvent {
+  type: "rewrite";
+  agent: string;
+  patch: Patch;
+  before: number;
+  after: number;
+}
+
 /** An overflow: all but the first `keep` turns give way to the notice `text`. */
 export interface RollbackEvent {
   type: "rollback";
@@ -156,7 +189,16 @@ export interface EndEvent {
 
 /** An event that belongs to a running agent. */
 export type StepEvent =
-  ReplyEvent | CommandEvent | OutputEvent | ResultEvent | NoticeEvent | RollbackEvent | EndEvent;
+  | ReplyEvent
+  | CommandEvent
+  | OutputEvent
+  | ResultEvent
+  | NoticeEvent
+  | InputEvent
+  | AsideEvent
+  | RewriteEvent
+  | RollbackEvent
+  | EndEvent;
 
 /** An event before it is stamped. */
 export type NewEvent = RunHeader | { type: "resume" } | StartEvent | StepEvent;

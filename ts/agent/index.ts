@@ -8,7 +8,7 @@ export { type RunRecord, readRecord } from "./record.js";
 export { resumeRun, runAgent, runSwarm } from "./run.js";
 export { type BubblewrapOptions, bubblewrap } from "./sandbox/bubblewrap.js";
 export type { Execution, Sandbox, SandboxSession } from "./sandbox/types.js";
-export type { Settings as AgentSettings } from "./settings.js";
+export { type Settings as AgentSettings, STRATEGY_NAMES, type StrategyName } from "./settings.js";
 export { DEFAULT_SKILL } from "./skill.js";
 export type { AgentTool } from "./tools.js";
 export { type ContextFile, contextFile } from "./transcript.js";

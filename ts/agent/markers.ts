@@ -5,6 +5,9 @@ export const FINISH_MARKER = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT";
 /** Holds the command's result until the subagents whose numbers follow have ended. */
 export const WAIT_MARKER = "WAIT_FOR_SUBAGENTS";
 
+/** Asks for the next of the run's inputs. */
+export const READY_MARKER = "READY_FOR_NEXT_OP";
+
 /** A marker that was echoed: the numbers after it, and the output on either side. */
 export interface Echo {
   numbers: string[];

@@ -30,9 +30,16 @@ export class Meter {
     private readonly model: ChatModel,
     /** The model's tokens per o200k token. */
     public scale: number,
+    /** Whether a prompt also counts for no less than its o200k size, as ContextBench demands. */
+    private readonly hasFloor = false,
   ) {}
 
   async measure(prompt: ChatPrompt): Promise<Measure> {
+    const own = await this.#measure(prompt);
+    return this.hasFloor ? { ...own, tokens: Math.max(own.tokens, await this.#o200k(prompt)) } : own;
+  }
+
+  async #measure(prompt: ChatPrompt): Promise<Measure> {
     if (this.model.plan) {
       const { promptTokens, computedTokens } = await this.model.plan(prompt);
       return { tokens: promptTokens, computed: computedTokens ?? promptTokens };

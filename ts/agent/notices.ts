@@ -1,7 +1,7 @@
 // What the harness tells the model as a run goes on.
 
 import type { Edit, Output, ReplyEvent } from "./events.js";
-import { FINISH_MARKER } from "./markers.js";
+import { FINISH_MARKER, READY_MARKER } from "./markers.js";
 import type { Settings } from "./settings.js";
 import { MAX_OUTPUT_BYTES } from "./shell.js";
 import { textOf } from "./turns.js";
@@ -64,13 +64,19 @@ export function cutOffNote(cause: NonNullable<Output["cutOff"]>, { commandSecond
 }
 
 /** The answer to a reply without a tool call. */
-export function nudge(reply: ReplyEvent | null, { reserve, openEnded }: Settings): string {
+export function nudge(
+  reply: ReplyEvent | null,
+  { reserve, openEnded }: Settings,
+  hasInputs: boolean,
+): string {
   let fault = "called no tool";
   // Engines and servers leave a call that they cannot parse in the text.
   if (reply && textOf(reply.turn.message).includes("<tool_call>"))
     fault = "has a malformed tool call; check its quoting";
   if (reply?.finishReason === "length")
     fault = `was cut off at ${reserve} tokens, before any whole tool call`;
+  if (hasInputs)
+    return `[Your reply ${fault}. Call bash to go on. For the next operation, run: echo ${READY_MARKER}]`;
   const finish = openEnded ? "" : ` If the task is done, run: echo ${FINISH_MARKER}; echo "your answer"`;
   return `[Your reply ${fault}. Call bash to go on.${finish}]`;
 }

@@ -37,6 +37,8 @@ export interface StartOptions extends LiveOptions, SettingsInput {
 /** The options of `runAgent`. */
 export interface AgentOptions extends StartOptions {
   task: string;
+  /** User messages that arrive one at a time, each when the model asks. The run ends after the last. */
+  inputs?: readonly string[];
 }
 
 /** The largest swarm. */
@@ -52,6 +54,8 @@ export interface SwarmOptions extends StartOptions {
 export interface ResumeOptions extends LiveOptions {
   /** The folder of the run. */
   out: string;
+  /** The same that it was started with. */
+  inputs?: readonly string[];
 }
 
 /** How one agent's work ended. */
@@ -90,6 +94,7 @@ const schema = z.object({
   signal: z.instanceof(AbortSignal).optional(),
   workspace: z.string().min(1).optional(),
   skill: z.string().optional(),
+  inputs: z.array(z.string().min(1)).optional(),
   out: z.string().min(1).optional(),
   metadata: z.record(z.string(), z.unknown()).optional(),
 });

@@ -1,28 +1,27 @@
 // The pinned prompt. Every token here is paid for on every call.
 
-import { FINISH_MARKER, WAIT_MARKER } from "./markers.js";
-import type { Settings } from "./settings.js";
+import { FINISH_MARKER, READY_MARKER } from "./markers.js";
+import type { RunScope } from "./scope.js";
+
+function finishing({ settings, inputs }: RunScope): string {
+  if (inputs.length > 0) {
+    return `Operations arrive one at a time, as user messages. When you have dealt with one, run this as a statement of its own, and the next arrives; after the last, the run ends:
+echo ${READY_MARKER}`;
+  }
+  if (settings.openEnded)
+    return "The task has no finish line: keep improving the result until you are stopped.";
+  return `When the task is done, run this, with your final answer printed after the marker:
+echo ${FINISH_MARKER}; echo "your answer"`;
+}
 
 /** The system prompt. It is the same for every agent of a run whose file has the same path, so they share it. */
-export function systemPrompt(contextPath: string, settings: Settings, skill: string): string {
-  const folder = contextPath.slice(0, contextPath.lastIndexOf("/"));
-  const finishing = settings.openEnded
-    ? "The task has no finish line: keep improving the result until you are stopped."
-    : `When the task is done, run this, with your final answer printed after the marker:
-echo ${FINISH_MARKER}; echo "your answer"`;
-  const gate =
-    settings.gate === "shrink" ? "An edit must make the context smaller." : "An edit must fit the limit.";
-  const subagents = `# Subagents
-Write a brief to ${folder}/SUBCTX_1.txt (any number) to start a subagent in the same workspace. To fork yourself, copy $LIVE_CTX there and add the brief as a last turn. Deleting the file cancels it. \`echo ${WAIT_MARKER} 1\` holds that command's result until it has ended and names the file with its answer.`;
+export function systemPrompt(run: RunScope, agent: string): string {
+  const { settings, strategy, state } = run;
   return [
     `You work on a task by calling tools; every reply must call one. bash starts in the workspace. The directory and exported variables carry over; background processes do not. A command is stopped after ${settings.commandSeconds} s.
-${finishing}`,
-    `# Your context is a file
-Everything after the task is mirrored to ${contextPath} ($LIVE_CTX). Each turn there begins with a line like [[CTX_TURN 7 role=tool]], and keeps its number. Whatever a command leaves in that file is all that you will remember: delete turns, shorten them, or add your own under [[CTX_TURN role=notes]]. The running command and its result are added afterwards. ${gate} A reply that only edits and prints nothing costs no step.
-Each result ends with the size of your context and its limit. Past the limit, ${settings.overflowRetries === null ? "the run ends" : "your newest turns are lost"}.
-To undo edit N: echo '[[CTX_UNDO N]]' > "$LIVE_CTX"`,
-    ...(settings.subagents > 0 ? [subagents] : []),
-    ...(skill ? [skill] : []),
+${finishing(run)}`,
+    strategy.explain(settings, run.exchangeOf(agent)),
+    ...(state.header.skill ? [state.header.skill] : []),
   ].join("\n\n");
 }
 

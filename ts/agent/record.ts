@@ -7,7 +7,8 @@ import { type AgentEvent, RECORD_VERSION, type RunHeader } from "./events.js";
 import { RunState } from "./state.js";
 import { parseObject } from "./turns.js";
 
-const LOG = "events.jsonl";
+/** The log's name in a run's folder. */
+export const LOG = "events.jsonl";
 const LOCK = "lock";
 /** The part of the folder that commands can write to. */
 export const SCRATCH = "scratch";
@@ -43,6 +44,11 @@ function wholeLines(folder: string): Buffer {
       cause,
     });
   }
+}
+
+/** Whether a run has begun in `folder`. */
+export function hasRecord(folder: string): boolean {
+  return fs.existsSync(path.join(folder, LOG));
 }
 
 /** Reads the run in `folder`, which may still be going. */

@@ -9,7 +9,7 @@ import type { Message } from "../chat.js";
 import { ClmError } from "../errors.js";
 import { validate } from "../validate.js";
 import { RECORD_VERSION, type RunHeader, type StartEvent } from "./events.js";
-import { CONTEXT_FILE } from "./exchange.js";
+import { digestOf } from "./inputs.js";
 import { Meter } from "./meter.js";
 import type { ChatModel } from "./model.js";
 import {
@@ -35,9 +35,11 @@ import { drive, redactorOf, resultOf } from "./session.js";
 import { resolveSettings } from "./settings.js";
 import { loadSkill } from "./skill.js";
 import { RunState } from "./state.js";
+import { STRATEGIES } from "./strategies/index.js";
 import { Toolbox } from "./tools.js";
 
-function chooseSandbox(choice: LiveOptions["sandbox"] = "bubblewrap"): Sandbox {
+/** The sandbox that the option names. */
+export function chooseSandbox(choice: LiveOptions["sandbox"] = "bubblewrap"): Sandbox {
   if (choice === "bubblewrap") return bubblewrap();
   return choice === "none" ? noSandbox : choice;
 }
@@ -45,9 +47,8 @@ function chooseSandbox(choice: LiveOptions["sandbox"] = "bubblewrap"): Sandbox {
 /** The event that starts an agent on `task`, provided that the task fits. */
 async function startEvent(run: RunScope, agent: string, task: string, model: ChatModel): Promise<StartEvent> {
   const { settings, tools } = run;
-  const system = systemPrompt(run.exchangeOf(agent).pathOf(CONTEXT_FILE), settings, run.state.header.skill);
   const pinned: Message[] = [
-    { role: "system", content: system },
+    { role: "system", content: systemPrompt(run, agent) },
     { role: "user", content: run.redact(task) },
   ];
   const limit = settings.budget - settings.reserve;
@@ -62,7 +63,11 @@ async function startEvent(run: RunScope, agent: string, task: string, model: Cha
 }
 
 /** Starts one agent for each entry of `tasks`, which are keyed by the agents' names. */
-async function start(tasks: Map<string, string>, options: StartOptions): Promise<RunResult> {
+async function start(
+  tasks: Map<string, string>,
+  options: StartOptions,
+  inputs: readonly string[] = [],
+): Promise<RunResult> {
   checkOptions(options);
   const {
     model,
@@ -76,7 +81,9 @@ async function start(tasks: Map<string, string>, options: StartOptions): Promise
     metadata,
     ...given
   } = options;
-  const [sandbox, tools] = [chooseSandbox(choice), new Toolbox(own)];
+  const settings = resolveSettings(given, model.info);
+  const strategy = STRATEGIES[settings.strategy];
+  const [sandbox, tools] = [chooseSandbox(choice), new Toolbox(own, strategy.tools)];
   const header: RunHeader = {
     type: "run",
     version: RECORD_VERSION,
@@ -84,9 +91,10 @@ async function start(tasks: Map<string, string>, options: StartOptions): Promise
     model: model.info?.model ?? "unknown",
     workspace: checkWorkspace(workspace ?? "."),
     sandbox: sandbox.name,
-    settings: resolveSettings(given, model.info),
-    skill: redactorOf(model)(loadSkill(skill)),
+    settings,
+    skill: redactorOf(model)(loadSkill(skill ?? strategy.skill ?? "")),
     tools: tools.definitions,
+    inputs: digestOf(inputs),
     metadata,
   };
   const folder = checkRunFolder(out ?? path.join(os.tmpdir(), `clm-${header.id}`), header.workspace);
@@ -106,6 +114,7 @@ async function start(tasks: Map<string, string>, options: StartOptions): Promise
       state,
       sandbox,
       tools,
+      inputs,
       folder,
       writer,
       peers: tasks.size,
@@ -124,8 +133,8 @@ async function start(tasks: Map<string, string>, options: StartOptions): Promise
  */
 export async function runAgent(options: AgentOptions): Promise<AgentResult> {
   checkOptions(options);
-  const { task, ...rest } = options;
-  return (await start(new Map([["main", checkTask(task)]]), rest)).agents[0];
+  const { task, inputs, ...rest } = options;
+  return (await start(new Map([["main", checkTask(task)]]), rest, inputs)).agents[0];
 }
 
 /** Runs one peer agent for each task, side by side in one workspace, each with its own context file. */
@@ -145,7 +154,12 @@ export async function resumeRun(options: ResumeOptions): Promise<RunResult> {
   checkOptions(options);
   const folder = realPath(validate(z.string(), options.out, "run folder"));
   const { header } = readRecord(folder);
-  const [sandbox, tools] = [chooseSandbox(options.sandbox), new Toolbox(options.tools)];
+  const { strategy } = resolveSettings(header.settings);
+  const { inputs = [] } = options;
+  const [sandbox, tools] = [
+    chooseSandbox(options.sandbox),
+    new Toolbox(options.tools, STRATEGIES[strategy].tools),
+  ];
   const writer = RecordWriter.reopen(folder);
   try {
     // Read again, now that no one else can add to it.
@@ -161,14 +175,20 @@ export async function resumeRun(options: ResumeOptions): Promise<RunResult> {
       const names = header.tools.map((tool) => tool.function.name).join(", ");
       throw new ClmError("INVALID_ARGUMENT", `The run had other tools (${names}). Resume it with the same.`);
     }
+    if (digestOf(inputs) !== header.inputs) {
+      throw new ClmError(
+        "INVALID_ARGUMENT",
+        "The run had other inputs. Resume it with the same; for a run of clm eval, repeat that command.",
+      );
+    }
     checkRunFolder(folder, checkWorkspace(header.workspace));
-    resolveSettings(header.settings);
     const opening = async () => [{ type: "resume" as const }];
     return await drive({
       ...options,
       state,
       sandbox,
       tools,
+      inputs,
       folder,
       writer,
       peers: state.roots.length,

@@ -12,6 +12,7 @@ import type { Sandbox } from "./sandbox/types.js";
 import type { RunScope } from "./scope.js";
 import { Stopper } from "./signals.js";
 import type { RunState } from "./state.js";
+import { STRATEGIES } from "./strategies/index.js";
 import type { Toolbox } from "./tools.js";
 
 /** A run that is ready to be driven. */
@@ -19,6 +20,7 @@ export interface Session extends Pick<LiveOptions, "model" | "onEvent" | "signal
   state: RunState;
   sandbox: Sandbox;
   tools: Toolbox;
+  inputs: readonly string[];
   folder: string;
   /** Null if nothing is kept. */
   writer: RecordWriter | null;
@@ -88,6 +90,8 @@ export async function drive(options: Session): Promise<RunResult> {
     settings,
     session,
     tools: options.tools,
+    strategy: STRATEGIES[settings.strategy],
+    inputs: options.inputs,
     redact: redactorOf(options.model),
     emit(...drafts) {
       const events = drafts.map((draft): AgentEvent => ({ ...draft, at: Date.now() }));

@@ -11,6 +11,21 @@ export interface Prices {
   cachedInput?: number;
 }
 
+/** The ways to manage a context: the context file, then the baselines. */
+export const STRATEGY_NAMES = [
+  "clm",
+  "base",
+  "summary",
+  "mem1",
+  "self-compact",
+  "acm",
+  "folding",
+  "rlm",
+] as const;
+
+/** One of `STRATEGY_NAMES`. */
+export type StrategyName = (typeof STRATEGY_NAMES)[number];
+
 /** Everything that shapes a run. All of it is stored in the record. */
 export interface Settings {
   /** Tokens for the context and the reply together. 32,768, or the model's length if that is less. */
@@ -49,8 +64,8 @@ export interface Settings {
   thinking?: boolean;
   /** The cache policy of an engine's contexts. `exact`. */
   reuse: ReuseName;
-  /** How the context is managed: `clm`, the context file. */
-  strategy: "clm";
+  /** How the context is managed: `clm`, the context file; the others have no subagents, reminders or rollback. */
+  strategy: StrategyName;
   /** Gives FLOPs for a model that reports none. */
   shape?: ModelCost;
   /** Gives cost in dollars. */
@@ -96,7 +111,7 @@ const schema = z.strictObject({
   seed: z.int().nonnegative().optional(),
   thinking: z.boolean().optional(),
   reuse: z.enum(["none", "exact", "suffix"]).default("exact"),
-  strategy: z.enum(["clm"]).default("clm"),
+  strategy: z.enum(STRATEGY_NAMES).default("clm"),
   shape: z.object({ tokenFlops: amount, pairFlops: amount }).optional(),
   prices: z.strictObject({ input: amount, output: amount, cachedInput: amount.optional() }).optional(),
 });
@@ -116,5 +131,8 @@ export function resolveSettings({ preset, ...input }: SettingsInput, info: Model
   if (settings.openEnded && settings.runSeconds === null) {
     throw refuse("An open-ended run ends by time: set runSeconds (--run-seconds).");
   }
+  // All three work through the context file.
+  if (settings.strategy !== "clm")
+    Object.assign(settings, { subagents: 0, reminders: false, overflowRetries: null });
   return { ...settings, budget, reserve, shape: settings.shape ?? info.cost };
 }

@@ -9,8 +9,10 @@ import type {
   Edit,
   EndEvent,
   Output,
+  Patch,
   ReplyEvent,
   ResultEvent,
+  RewriteEvent,
   RollbackEvent,
   RunHeader,
   StartEvent,
@@ -22,7 +24,7 @@ import { type Turn, textOf, toMessages } from "./turns.js";
 /** Outputs that count as recent when the room left is judged. */
 const RECENT_OUTPUTS = 5;
 
-/** The context just before an edit or a rollback. */
+/** The context just before an edit, a rewrite or a rollback. */
 export interface Version {
   turns: readonly Turn[];
   /** Turns from this number on came later. */
@@ -46,7 +48,14 @@ export class AgentState implements KnownTurns {
   limit: number;
   scale: number;
   usage: RunUsage = NO_USAGE;
+  /** Model calls, without a strategy's side calls. */
+  replies = 0;
   steps = 0;
+  /** How many of the run's inputs have arrived, and whether the next is due. */
+  inputs = 0;
+  isReady = true;
+  /** Whether the strategy has rewritten the context since the last reply. */
+  isRewritten = false;
   overflows = 0;
   /** Replies in a row without a tool call. */
   idleReplies = 0;
@@ -81,7 +90,7 @@ export class AgentState implements KnownTurns {
     return this.end?.status ?? "aborted";
   }
 
-  /** Edits that were applied. */
+  /** Edits that were applied, and rewrites. */
   get edits(): number {
     return this.versions.length - this.overflows;
   }
@@ -104,7 +113,7 @@ export class AgentState implements KnownTurns {
   /** Steps and model calls that are left; infinite without a step limit. */
   get left(): { steps: number; calls: number } {
     const steps = this.start.steps ?? Number.POSITIVE_INFINITY;
-    return { steps: steps - this.steps, calls: 2 * steps + 24 - this.usage.calls };
+    return { steps: steps - this.steps, calls: 2 * steps + 24 - this.replies };
   }
 
   /** The request for this context, or for `turns` in its place. */
@@ -153,8 +162,10 @@ export class AgentState implements KnownTurns {
     else if (event.type === "command") this.progress = "started";
     else if (event.type === "output") this.progress = event;
     else if (event.type === "result") this.#result(event);
-    else if (event.type === "notice")
-      this.turns = [...this.turns, this.#register(this.noticeTurn(event.text))];
+    else if (event.type === "notice") this.#hear(event.text);
+    else if (event.type === "input") this.#input(event.text);
+    else if (event.type === "aside") this.usage = addUsage(this.usage, { ...event.usage, calls: 1 });
+    else if (event.type === "rewrite") this.#rewrite(event);
     else if (event.type === "rollback") this.#rollback(event);
     else if (event.type === "end") this.end = event;
     else throw new Error(`unknown event ${JSON.stringify((event as { type: unknown }).type)}`);
@@ -168,11 +179,35 @@ export class AgentState implements KnownTurns {
     return turn;
   }
 
+  #hear(text: string): void {
+    this.turns = [...this.turns, this.#register(this.noticeTurn(text))];
+  }
+
+  #input(text: string): void {
+    this.#hear(text);
+    this.inputs++;
+    this.isReady = false;
+  }
+
+  #patch(patch: Patch, firstLaterId: number): void {
+    this.versions.push({ turns: this.turns, firstLaterId });
+    this.turns = applyPatch(this.turns, patch);
+    for (const part of patch) if (!Array.isArray(part)) this.#register(part);
+  }
+
+  #rewrite({ patch, after }: RewriteEvent): void {
+    this.#patch(patch, this.nextId);
+    this.size = after;
+    this.isRewritten = true;
+  }
+
   #reply(event: ReplyEvent): void {
     const turn = this.#register(event.turn);
     const calls = turn.message.tool_calls?.length ?? 0;
     this.nextId += calls;
     this.lastReply = event;
+    this.replies++;
+    this.isRewritten = false;
     this.lastText = textOf(turn.message).trim() || this.lastText;
     this.usage = addUsage(this.usage, { ...event.usage, calls: 1 });
     this.scale = event.scale;
@@ -191,16 +226,13 @@ export class AgentState implements KnownTurns {
   #result({ footer, size, edit, reported }: ResultEvent): void {
     const output = this.progress;
     if (output === null || output === "started") throw new Error("a result without an output");
-    if (edit?.outcome === "applied") {
-      this.versions.push({ turns: this.turns, firstLaterId: this.running[0].id });
-      this.turns = applyPatch(this.turns, edit.patch);
-      for (const part of edit.patch) if (!Array.isArray(part)) this.#register(part);
-    }
+    if (edit?.outcome === "applied") this.#patch(edit.patch, this.running[0].id);
     this.#onlyEdits = !this.costsStep(output, edit);
     this.#recentOutputs = this.outputsAfter(size, edit);
     this.running = [...this.running, this.#register(this.resultTurn(output, footer))];
     this.size = this.gauge = size;
     this.answer ??= output.answer ?? null;
+    if (output.ready) this.isReady = true;
     this.progress = null;
     for (const agent of reported ?? []) this.reported.add(agent);
     if (this.nextCall) return;
@@ -213,7 +245,7 @@ export class AgentState implements KnownTurns {
     this.versions.push({ turns: this.turns, firstLaterId: this.nextId });
     const notice = this.#register(this.noticeTurn(text));
     this.turns = [...this.turns.slice(0, keep), notice];
-    this.lastRollback = { noticeId: notice.id, commands, calls: this.usage.calls };
+    this.lastRollback = { noticeId: notice.id, commands, calls: this.replies };
     this.limit = limit;
     this.overflows++;
   }

@@ -4,7 +4,6 @@ import type { Message } from "../chat.js";
 import { hasTurns, parseTurns } from "./context-file.js";
 import { maxFileBytes } from "./edits.js";
 import type { Output, StartEvent } from "./events.js";
-import { CONTEXT_FILE } from "./exchange.js";
 import { branch, type ChatModel } from "./model.js";
 import { workableSize } from "./overflow.js";
 import { briefPrompt, FORK_NOTICE, systemPrompt } from "./prompts.js";
@@ -123,12 +122,7 @@ export class Subagents {
   /** A brief gives a new context. Turns give the parent's own, so that the two share a cache. */
   #context(agent: string, given: string | Turn[]): Pick<StartEvent, "pinned" | "turns"> {
     const { run, state } = this.parent;
-    const content = systemPrompt(
-      run.exchangeOf(agent).pathOf(CONTEXT_FILE),
-      run.settings,
-      run.state.header.skill,
-    );
-    const system: Message = { role: "system", content };
+    const system: Message = { role: "system", content: systemPrompt(run, agent) };
     if (typeof given === "string") {
       return { pinned: [system, { role: "user", content: briefPrompt(given) }], turns: [] };
     }

@@ -29,14 +29,17 @@ const schema = z.array(
   }),
 );
 
-/** The tools of a run: `bash`, then the caller's. */
+/** The tools of a run: `bash`, the strategy's, then the caller's. */
 export class Toolbox {
   readonly definitions: Tool[] = [];
   readonly #checks = new Map<string, z.ZodType>();
 
-  constructor(private readonly own: readonly AgentTool[] = []) {
+  constructor(
+    private readonly own: readonly AgentTool[] = [],
+    ofStrategy: readonly Omit<AgentTool, "run">[] = [],
+  ) {
     validate(schema, own, "tools");
-    for (const { name, description, parameters } of [BASH, ...own]) {
+    for (const { name, description, parameters } of [BASH, ...ofStrategy, ...own]) {
       if (this.#checks.has(name)) throw new ClmError("INVALID_ARGUMENT", `Two tools are named ${name}.`);
       try {
         this.#checks.set(name, z.fromJSONSchema(parameters));

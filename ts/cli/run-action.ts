@@ -19,11 +19,10 @@ import { checkRunFolder, checkWorkspace } from "../agent/paths.js";
 import { resolveSettings } from "../agent/settings.js";
 import { quote } from "../agent/shell.js";
 import { loadSkill, readTextFile } from "../agent/skill.js";
-import { modelCost, openCheckpoint } from "../checkpoint/index.js";
 import { ClmError } from "../errors.js";
 import { describeCost, STATUS_MEANINGS } from "../report/words.js";
 import { validate } from "../validate.js";
-import { anchored, connect } from "./run-connect.js";
+import { anchored, connect, interruptible, shapeOf } from "./run-connect.js";
 import { CONNECTION_FLAGS, type Connection, pick, type RunFlags, settingsOf } from "./run-options.js";
 import { printable, RunView } from "./run-view.js";
 
@@ -61,9 +60,7 @@ async function planNew(argument: string | undefined, flags: RunFlags, given: str
   // Faults in these would otherwise show only after a model has been downloaded and loaded.
   loadSkill(skill);
   resolveSettings(settings);
-  const shape = flags.shape
-    ? modelCost((await openCheckpoint(flags.shape, { weights: false })).config)
-    : undefined;
+  const shape = await shapeOf(flags.shape);
   const connection = anchored(pick(flags, CONNECTION_FLAGS) as unknown as Connection);
   const options = { ...settings, shape, workspace, out, skill, metadata: { connection } };
   const run = async (live: LiveOptions) => {
@@ -95,18 +92,6 @@ function planResume(argument: string | undefined, flags: RunFlags, given: string
     ...pick(flags, given),
   });
   return { out, connection, earlier: events, run: (live) => resumeRun({ ...live, out }) };
-}
-
-/** Runs `work` with a signal that the first Ctrl-C or SIGTERM aborts. A second one ends the process. */
-async function interruptible<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-  const controller = new AbortController();
-  const stop = () => (controller.signal.aborted ? process.exit(130) : controller.abort());
-  process.on("SIGINT", stop).on("SIGTERM", stop);
-  try {
-    return await work(controller.signal);
-  } finally {
-    process.off("SIGINT", stop).off("SIGTERM", stop);
-  }
 }
 
 function print({ agents, usage }: RunResult, out: string, asJson: boolean): void {

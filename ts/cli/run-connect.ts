@@ -5,6 +5,8 @@ import path from "node:path";
 import { pathToFileURL } from "node:url";
 import { bubblewrap, openAICompatible } from "../agent/index.js";
 import type { LiveOptions } from "../agent/options.js";
+import type { ModelCost } from "../checkpoint/cost.js";
+import { modelCost, openCheckpoint } from "../checkpoint/index.js";
 import { ClmError } from "../errors.js";
 import { type EngineFlags, openEngine } from "./engine-options.js";
 import type { Connection } from "./run-options.js";
@@ -66,4 +68,21 @@ export async function connect(
     onRetry: ({ reason, delayMs }) => say(`retrying in ${(delayMs / 1000).toFixed(1)} s: ${reason}`),
   });
   return { model, sandbox, tools, close: async () => {} };
+}
+
+/** The cost of the model that `--shape` names. */
+export async function shapeOf(model: string | undefined): Promise<ModelCost | undefined> {
+  return model ? modelCost((await openCheckpoint(model, { weights: false })).config) : undefined;
+}
+
+/** Runs `work` with a signal that the first Ctrl-C or SIGTERM aborts. A second one ends the process. */
+export async function interruptible<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const controller = new AbortController();
+  const stop = () => (controller.signal.aborted ? process.exit(130) : controller.abort());
+  process.on("SIGINT", stop).on("SIGTERM", stop);
+  try {
+    return await work(controller.signal);
+  } finally {
+    process.off("SIGINT", stop).off("SIGTERM", stop);
+  }
 }

@@ -65,7 +65,15 @@ function json(text: string): unknown {
   }
 }
 
-const SETTING_OPTIONS = [
+/** Names the model whose shape an endpoint has. */
+export const SHAPE_OPTION = new Option(
+  "--shape <model>",
+  "a model folder or id whose config gives an endpoint's FLOPs",
+);
+
+/** The flags that are settings. */
+export const SETTING_OPTIONS = [
+  new Option("--strategy <name>", "clm (default), base, summary, mem1, self-compact, acm, folding or rlm"),
   new Option("--preset <name>", "terminal-bench, browsecomp-plus, edge-bench or context-bench"),
   new Option(
     "--budget <tokens>",
@@ -96,19 +104,9 @@ const SETTING_OPTIONS = [
   new Option("--prices <dollars>", "INPUT,OUTPUT[,CACHED] per million tokens").argParser(prices),
 ];
 
-/** Adds every flag of `clm run`. */
-export function withRunOptions(command: Command): Command {
-  const fixedAtStart = [
-    new Option("--task-file <file>", "read the task from a file"),
-    new Option("--workspace <folder>", "where commands work (default: the current folder)"),
-    new Option("--out <folder>", "for the record (default: a new one in ~/.local/state/clm-engine/runs)"),
-    new Option("--swarm <agents>", "give the task to this many peers").argParser(parseCount),
-    new Option("--skill <skill>", "a SKILL.md, its folder or a sentence, in place of the default skill"),
-    new Option("--no-skill", "no advice on managing the context"),
-    new Option("--shape <model>", "a model folder or id whose config gives an endpoint's FLOPs"),
-    ...SETTING_OPTIONS,
-  ];
-  withEngineOptions(command)
+/** Adds the flags that make a `Connection`, and the engine's. */
+export function withConnectionOptions(command: Command): Command {
+  return withEngineOptions(command)
     .option("--endpoint <url>", "use an OpenAI-compatible server; --model is then its name for the model")
     .option("--api-key-env <name>", "the variable with the endpoint's key (OpenAI itself: OPENAI_API_KEY)")
     .option("--extra-body <json>", "more fields for every request to the endpoint", json)
@@ -124,6 +122,21 @@ export function withRunOptions(command: Command): Command {
       (folder: string, earlier?: string[]) => [...(earlier ?? []), folder],
     )
     .option("--tools <module>", "a JavaScript module whose default export lists more tools");
+}
+
+/** Adds every flag of `clm run`. */
+export function withRunOptions(command: Command): Command {
+  const fixedAtStart = [
+    new Option("--task-file <file>", "read the task from a file"),
+    new Option("--workspace <folder>", "where commands work (default: the current folder)"),
+    new Option("--out <folder>", "for the record (default: a new one in ~/.local/state/clm-engine/runs)"),
+    new Option("--swarm <agents>", "give the task to this many peers").argParser(parseCount),
+    new Option("--skill <skill>", "a SKILL.md, its folder or a sentence, in place of the default skill"),
+    new Option("--no-skill", "no advice on managing the context"),
+    SHAPE_OPTION,
+    ...SETTING_OPTIONS,
+  ];
+  withConnectionOptions(command);
   for (const option of fixedAtStart) command.addOption(option);
   const resume = new Option("--resume <run>", "take up the run in this folder, with its own settings");
   return command

@@ -45,6 +45,12 @@ function describe(event: StepEvent, agent: AgentState, step: number): string[] {
       return event.edit ? [`  ${receipt(event.edit)}`] : [];
     case "notice":
       return ["  [no tool call]"];
+    case "input":
+      return [`input ${agent.inputs}: ${oneLine(event.text, 400)}`];
+    case "aside":
+      return [`  side call (${event.purpose}): "${oneLine(event.text, 400)}"`];
+    case "rewrite":
+      return [`context rewritten: ${count(event.before)} -> ${count(event.after)} tokens`];
     case "rollback":
       return [`overflow at ${count(event.size)} tokens: the newest turns were rolled back`];
     case "end":
