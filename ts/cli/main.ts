@@ -7,6 +7,7 @@ import * as bench from "./bench.js";
 import * as build from "./build.js";
 import * as demo from "./demo.js";
 import * as doctor from "./doctor.js";
+import * as evaluate from "./eval.js";
 import * as report from "./report.js";
 import * as run from "./run.js";
 import * as serve from "./serve.js";
@@ -16,7 +17,7 @@ const program = new Command("clm")
   .description(description)
   .version(version)
   .showHelpAfterError("(see --help)");
-for (const command of [demo, run, serve, report, bench, build, doctor]) command.register(program);
+for (const command of [demo, run, evaluate, serve, report, bench, build, doctor]) command.register(program);
 
 // A reader such as `head` may leave before the output ends.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {

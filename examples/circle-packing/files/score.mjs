@@ -1,0 +1,1 @@
+../verifier/score.mjs

@@ -1,0 +1,87 @@
+// Tasks × levels × seeds, generated or chosen from a folder.
+
+import { z } from "zod";
+import { ClmError } from "../../errors.js";
+import { validate } from "../../validate.js";
+import type { Problem } from "../problem.js";
+import { loadInstances } from "./folder.js";
+import {
+  type Budget,
+  generateInstance,
+  type Instance,
+  levelsOf,
+  TASK_NAMES,
+  type TaskName,
+} from "./instance.js";
+import { contextBenchProblem } from "./problem.js";
+
+/** Which problems to make. With `instances`, the first three only select, and by default select all. */
+export interface Grid extends Budget {
+  /** All four by default. */
+  tasks?: readonly TaskName[];
+  /** Pressures, names of the paper's levels, or `paper` for all of those. 0.5 and 2. */
+  levels?: readonly (number | string)[];
+  /** 42. The paper's are 42 to 49. */
+  seeds?: readonly number[];
+  /** A folder of instances, such as the official `tasks`. */
+  instances?: string;
+}
+
+const schema = z.strictObject({
+  tasks: z.array(z.enum(TASK_NAMES)).min(1).optional(),
+  levels: z
+    .array(z.union([z.number(), z.string()]))
+    .min(1)
+    .optional(),
+  seeds: z.array(z.int().nonnegative()).min(1).optional(),
+  instances: z.string().min(1).optional(),
+  budget: z.int().optional(),
+  reserve: z.int().optional(),
+});
+
+function* generated({
+  tasks = TASK_NAMES,
+  levels = [0.5, 2],
+  seeds = [42],
+  budget,
+  reserve,
+}: Grid): Iterable<Instance> {
+  const names = tasks.flatMap(levelsOf);
+  const unknown = levels.find(
+    (level) => typeof level === "string" && level !== "paper" && !names.includes(level),
+  );
+  if (unknown !== undefined) {
+    throw new ClmError(
+      "INVALID_ARGUMENT",
+      `${unknown} is not a level. Give a pressure, paper, or one of: ${names.join(", ")}.`,
+    );
+  }
+  for (const task of tasks) {
+    const own = levels.flatMap<string | number>((level) =>
+      typeof level === "number"
+        ? level
+        : levelsOf(task).filter((name) => level === "paper" || level === name),
+    );
+    for (const level of new Set(own))
+      for (const seed of seeds) yield generateInstance({ task, level, seed, budget, reserve });
+  }
+}
+
+function selected(folder: string, { tasks, levels, seeds }: Grid): Instance[] {
+  const names = levels?.map((level) => (typeof level === "number" ? `P${level}` : level));
+  const isWanted = ({ task, level, seed }: Instance) =>
+    (!tasks || tasks.includes(task)) &&
+    (!seeds || seeds.includes(seed)) &&
+    (!names || names.includes(level) || names.includes("paper"));
+  const instances = loadInstances(folder).filter(isWanted);
+  if (instances.length > 0) return instances;
+  throw new ClmError("INVALID_ARGUMENT", `No instance in ${folder} has those tasks, levels and seeds.`);
+}
+
+/** The problems of `grid`, each checked to be solvable within the budget. */
+export function contextBench(grid: Grid = {}): Problem[] {
+  const { instances } = validate(schema, grid, "grid");
+  return Array.from(instances ? selected(instances, grid) : generated(grid), (instance) =>
+    contextBenchProblem(instance, grid),
+  );
+}

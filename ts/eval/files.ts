@@ -1,0 +1,53 @@
+// The small files of an evaluation.
+
+import { randomUUID } from "node:crypto";
+import fs from "node:fs";
+import path from "node:path";
+import type { z } from "zod";
+import { readTextFile } from "../agent/skill.js";
+import { ClmError } from "../errors.js";
+import { validate } from "../validate.js";
+
+/** The value that `text` spells. */
+export function parseJson(text: string, subject: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (cause) {
+    throw new ClmError("INVALID_ARGUMENT", `The ${subject} is not JSON: ${(cause as Error).message}`, {
+      cause,
+    });
+  }
+}
+
+/** The checked content of a JSON file. */
+export function readJson<Schema extends z.ZodType>(file: string, schema: Schema): z.output<Schema> {
+  return validate(schema, parseJson(readTextFile(file, "file"), `file ${file}`), `file ${file}`);
+}
+
+/** Writes `file` whole or not at all, as private as a run's record. */
+export function writeFile(file: string, text: string): void {
+  const draft = `${file}.${randomUUID()}`;
+  try {
+    fs.mkdirSync(path.dirname(file), { recursive: true, mode: 0o700 });
+    fs.writeFileSync(draft, text, { mode: 0o600 });
+    fs.renameSync(draft, file);
+  } catch (cause) {
+    throw new ClmError("RECORD_FAILED", `Cannot write ${file}: ${(cause as Error).message}`, { cause });
+  }
+}
+
+/** `folder` if it holds one of the files `marks`, or else the folders directly under it that do. */
+export function foldersWith(folder: string, marks: readonly string[]): string[] {
+  const isMarked = (candidate: string) => marks.some((mark) => fs.existsSync(path.join(candidate, mark)));
+  if (isMarked(folder)) return [folder];
+  const found = fs
+    .readdirSync(folder)
+    .sort()
+    .map((name) => path.join(folder, name))
+    .filter(isMarked);
+  if (found.length > 0) return found;
+  throw new ClmError(
+    "INVALID_ARGUMENT",
+    `Neither ${folder} nor any folder directly under it holds ${marks.join(" or ")}.`,
+  );
+}

@@ -1,0 +1,88 @@
+// A task as a folder: an instruction, starting files, and a verifier that prints a reward.
+
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { z } from "zod";
+import { Exchange } from "../agent/exchange.js";
+import { oneLine } from "../agent/notices.js";
+import { checkTask } from "../agent/options.js";
+import { realFolder } from "../agent/paths.js";
+import { resolveSettings, type SettingsInput } from "../agent/settings.js";
+import { quote, runCommand } from "../agent/shell.js";
+import { Stopper } from "../agent/signals.js";
+import { readTextFile } from "../agent/skill.js";
+import { foldersWith, readJson } from "./files.js";
+import type { Attempt, Grade, Problem } from "./problem.js";
+
+const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+const configSchema = z.strictObject({
+  settings: z.record(z.string(), z.unknown()).default({}),
+  verifierSeconds: z.number().positive().max(2_000_000).default(600),
+});
+
+/** Runs the verifier in the workspace, with a /tmp and a copy of its files that the agent never saw. */
+async function verify(folder: string, script: string, seconds: number, attempt: Attempt): Promise<Grade> {
+  const root = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "clm-verifier-")));
+  const [tmp, own] = [path.join(root, "tmp"), path.join(root, "verifier")];
+  const stopper = new Stopper<"output">(attempt.signal, seconds * 1000);
+  try {
+    fs.mkdirSync(tmp);
+    await fs.promises.cp(folder, own, { recursive: true, dereference: true });
+    const session = await attempt.sandbox.open({ workspace: attempt.workspace, tmp });
+    const exchange = new Exchange(own, session.mountOf(own));
+    exchange.write("verify.sh", `${script}\n`);
+    const [file, errors] = ["verify.sh", ".stderr"].map((name) => quote(exchange.pathOf(name)));
+    const { text, exitCode } = await runCommand(
+      `bash ${file} 2> ${errors}`,
+      session,
+      exchange,
+      stopper,
+    ).finally(() => session.close?.());
+    const last = text.trim().split("\n").at(-1)?.trim() ?? "";
+    const isReward = NUMBER.test(last) && Number.isFinite(Number(last));
+    if (isReward && exitCode === 0 && !stopper.reason) return { score: Number(last) };
+    const said = exchange.read(".stderr", 2 ** 20);
+    const detail = oneLine(`${last} ${said && "text" in said ? said.text.slice(-300) : ""}`, 400);
+    const fault = stopper.reason
+      ? `was cut off (${stopper.reason})`
+      : exitCode
+        ? `ended with status ${exitCode}`
+        : "printed no number on its last line";
+    return { score: null, reason: `The verifier ${fault}. ${detail}`.trim() };
+  } finally {
+    stopper.release();
+    // A verifier can leave folders that cannot be emptied, which is no reason to lose its reward.
+    await fs.promises.rm(root, { recursive: true, force: true }).catch(() => {});
+  }
+}
+
+function readTask(folder: string, seeds: readonly number[]): Problem[] {
+  const [files, verifier, configFile] = ["files", "verifier", "task.json"].map((name) =>
+    path.join(folder, name),
+  );
+  const instruction = checkTask(readTextFile(path.join(folder, "instruction.md"), "instruction"));
+  const script = readTextFile(path.join(verifier, "verify.sh"), "verifier");
+  const config = fs.existsSync(configFile) ? readJson(configFile, configSchema) : configSchema.parse({});
+  const settings: SettingsInput = config.settings;
+  resolveSettings(settings);
+  return seeds.map((seed) => ({
+    source: "local",
+    task: path.basename(folder),
+    level: "all",
+    seed,
+    pressure: null,
+    instruction,
+    settings,
+    async prepare(workspace) {
+      if (fs.existsSync(files))
+        await fs.promises.cp(files, workspace, { recursive: true, dereference: true });
+    },
+    grade: (attempt) => verify(verifier, script, config.verifierSeconds, attempt),
+  }));
+}
+
+/** The task in `folder`, or those in the folders directly under it, once for each seed. */
+export function loadLocalTasks(folder: string, seeds: readonly number[] = [0]): Problem[] {
+  return foldersWith(realFolder(folder, "task"), ["instruction.md"]).flatMap((task) => readTask(task, seeds));
+}

@@ -1,0 +1,42 @@
+import type { RunRecord } from "../agent/record.js";
+import type { Sandbox } from "../agent/sandbox/types.js";
+import type { SettingsInput, StrategyName } from "../agent/settings.js";
+
+/** What tells one problem from another. */
+export interface ProblemName {
+  /** `generated` here, read from a `folder` of ContextBench instances, or a `local` task. */
+  source: "generated" | "folder" | "local";
+  task: string;
+  level: string;
+  /** It also seeds sampling. */
+  seed: number;
+  /** Streamed tokens ÷ the budget; null without a stream. */
+  pressure: number | null;
+}
+
+/** A run that has ended. */
+export interface Attempt {
+  record: RunRecord;
+  /** The folder of the record. */
+  out: string;
+  workspace: string;
+  sandbox: Sandbox;
+  signal?: AbortSignal;
+}
+
+/** A score, or null with the reason that there is none. */
+export type Grade = { score: number } | { score: null; reason: string };
+
+/** One thing for an agent to do, and how to score it. */
+export interface Problem extends ProblemName {
+  instruction: string;
+  /** User messages that arrive one at a time. */
+  inputs?: string[];
+  /** The problem's own settings. The caller's win. */
+  settings?: SettingsInput;
+  /** The skill of a run that names none. Without it, the strategy's own. */
+  skillFor?(strategy: StrategyName): string;
+  /** Fills a new workspace. */
+  prepare?(workspace: string): Promise<void> | void;
+  grade(attempt: Attempt): Promise<Grade>;
+}
