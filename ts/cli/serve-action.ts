@@ -43,21 +43,23 @@ function signalled(): Promise<void> {
 }
 
 export async function runServer(flags: ServeFlags): Promise<void> {
-  const { model, device, threads, cacheBytes, apiKeysFile, contextTtl, stall, drain, ...rest } = flags;
+  const { apiKeysFile, contextTtl, stall, drain } = flags;
+  const { host, port, modelName, reuse, maxRequests, maxBodyBytes, maxMessages, maxTokens, maxContexts } =
+    flags;
   const options: ServeOptions = {
-    ...rest,
+    ...{ host, port, modelName, reuse, maxRequests, maxBodyBytes, maxMessages, maxTokens, maxContexts },
     apiKeys: readKeys(apiKeysFile),
     contextTtlMs: contextTtl && 1000 * contextTtl,
     stallMs: stall && 1000 * stall,
     drainMs: drain && 1000 * drain,
   };
   checkServeOptions(options);
-  await using engine = await openEngine({ model, device, threads, cacheBytes });
+  await using engine = await openEngine(flags);
   await using server = await serve(engine, options);
   const stopped = signalled();
   const { info } = engine;
   console.error(
-    `Serving ${rest.modelName ?? info.model} on ${info.deviceName}, up to ${info.maxContextTokens} tokens`,
+    `Serving ${modelName ?? info.model} on ${info.deviceName}, up to ${info.maxContextTokens} tokens`,
   );
   console.log(`${server.url}/v1`);
   await stopped;

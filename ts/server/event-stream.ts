@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { type ApiError, clientGone } from "./errors.js";
 import type { Ticket } from "./queue.js";
 
@@ -59,6 +60,8 @@ export async function eventStream(
       async pull(stream) {
         clearTimeout(timer);
         timer = setInterval(() => stream.enqueue(encoder.encode(":\n\n")), HEARTBEAT_MS);
+        // One write for each turn of the event loop: when tokens outrun us, they share chunks.
+        await nextTurn();
         try {
           send(stream, await batches.next());
         } catch (error) {
