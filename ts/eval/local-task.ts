@@ -1,5 +1,6 @@
 // A task as a folder: an instruction, starting files, and a verifier that prints a reward.
 
+import { createHash } from "node:crypto";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
@@ -12,6 +13,7 @@ import { resolveSettings, type SettingsInput } from "../agent/settings.js";
 import { quote, runCommand } from "../agent/shell.js";
 import { Stopper } from "../agent/signals.js";
 import { readTextFile } from "../agent/skill.js";
+import { ClmError } from "../errors.js";
 import { foldersWith, readJson } from "./files.js";
 import type { Attempt, Grade, Problem } from "./problem.js";
 
@@ -57,6 +59,20 @@ async function verify(folder: string, script: string, seconds: number, attempt: 
   }
 }
 
+/** A digest of all the files under `folders`. */
+function digestOf(folders: string[]): string {
+  const hash = createHash("sha256");
+  for (const folder of folders.filter((each) => fs.existsSync(each))) {
+    for (const name of fs.readdirSync(folder, { recursive: true, encoding: "utf8" }).sort()) {
+      const file = path.join(folder, name);
+      const entry = fs.statSync(file, { throwIfNoEntry: false });
+      if (!entry) throw new ClmError("INVALID_ARGUMENT", `${file} is a link that leads nowhere.`);
+      if (entry.isFile()) hash.update(`${name}\0${entry.size}\0`).update(fs.readFileSync(file));
+    }
+  }
+  return hash.digest("hex");
+}
+
 function readTask(folder: string, seeds: readonly number[]): Problem[] {
   const [files, verifier, configFile] = ["files", "verifier", "task.json"].map((name) =>
     path.join(folder, name),
@@ -66,6 +82,7 @@ function readTask(folder: string, seeds: readonly number[]): Problem[] {
   const config = fs.existsSync(configFile) ? readJson(configFile, configSchema) : configSchema.parse({});
   const settings: SettingsInput = config.settings;
   resolveSettings(settings);
+  const version = digestOf([files, verifier]);
   return seeds.map((seed) => ({
     source: "local",
     task: path.basename(folder),
@@ -73,6 +90,7 @@ function readTask(folder: string, seeds: readonly number[]): Problem[] {
     seed,
     pressure: null,
     instruction,
+    version,
     settings,
     async prepare(workspace) {
       if (fs.existsSync(files))

@@ -32,6 +32,8 @@ export interface Problem extends ProblemName {
   instruction: string;
   /** User messages that arrive one at a time. */
   inputs?: string[];
+  /** Changes when its files or its grading do, so that old scores are not taken for new. */
+  version?: string;
   /** The problem's own settings. The caller's win. */
   settings?: SettingsInput;
   /** The skill of a run that names none. Without it, the strategy's own. */

@@ -56,7 +56,7 @@ function planOf(problem: Problem, strategy: StrategyName, options: TrialOptions)
   const given = Object.entries(options.settings ?? {}).filter(([, value]) => value !== undefined);
   const skill = options.skill && loadSkill(options.skill);
   const setup = createHash("sha256")
-    .update(JSON.stringify([model, given.sort(), skill]))
+    .update(JSON.stringify([model, given.sort(), skill, options.conditions]))
     .digest("hex");
   return {
     source,

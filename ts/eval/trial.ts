@@ -20,6 +20,8 @@ export interface TrialOptions extends LiveOptions {
   settings?: Omit<SettingsInput, "strategy">;
   /** A SKILL.md, its folder or its text, in place of the problem's own. */
   skill?: string;
+  /** JSON for whatever else the results depend on. A folder never mixes runs that differ in it. */
+  conditions?: unknown;
 }
 
 /** How a trial went. A score of null is missing, not zero. */
@@ -42,13 +44,7 @@ export const RECORD = "record";
 export const WORKSPACE = "workspace";
 
 /** Failures of one run, which say nothing about the next. */
-const PASSING_FAULTS = [
-  "ENDPOINT_FAILED",
-  "PROMPT_TOO_LONG",
-  "TEMPLATE_REJECTED",
-  "OUT_OF_MEMORY",
-  "RUN_IN_USE",
-];
+const PASSING_FAULTS = ["ENDPOINT_FAILED", "PROMPT_TOO_LONG", "TEMPLATE_REJECTED", "OUT_OF_MEMORY"];
 
 function settingsOf(problem: Problem, strategy: StrategyName, options: TrialOptions): Settings {
   const given = Object.entries(options.settings ?? {}).filter(([, value]) => value !== undefined);
@@ -70,7 +66,9 @@ function planOf(problem: Problem, strategy: StrategyName, options: TrialOptions)
 /** A digest of the model's name and all that it is given. It also checks the settings. */
 export function fingerprintOf(problem: Problem, strategy: StrategyName, options: TrialOptions): string {
   const { inputs = [], ...plan } = planOf(problem, strategy, options);
-  const hash = createHash("sha256").update(JSON.stringify([options.model.info?.model, plan]));
+  const hash = createHash("sha256").update(
+    JSON.stringify([options.model.info?.model, options.conditions, problem.version, plan]),
+  );
   for (const input of inputs) hash.update(`\0${input}`);
   return hash.digest("hex");
 }

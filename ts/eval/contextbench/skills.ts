@@ -35,11 +35,13 @@ const QUERY = (files: string) =>
 const OFFLOAD = (pattern: string, file: string) =>
   `Move each batch from your context to a file, and never retype it:\ngrep '${pattern}' "$LIVE_CTX" >> ${file}; : > "$LIVE_CTX"; ${NEXT}`;
 
+const CLEAR = "Once you have seen an answer in your context, it may go: empty the file as it fills.";
+
 const CLM: Record<TaskName, string> = {
   "needle-retention": `After each chunk, leave only the needles in your context, and never retype them:\ngrep '^\\[n' "$LIVE_CTX" > kept; cat kept > "$LIVE_CTX"; ${NEXT}`,
   "sudoku-sketchpad": `Write the starting board into "$LIVE_CTX" once. For a move, such as 7 in r2c5 as version 1, drop all else and edit it in place:\nsed -i -n '${BOARD}p' "$LIVE_CTX"; ${MOVE('"$LIVE_CTX"')}; ${NEXT}`,
-  "kv-store": `${OFFLOAD("^SET ", "store")}\n${GET("store")}`,
-  "log-triage": `${OFFLOAD("^[0-9].* req=", "log")}\n${QUERY("log")}`,
+  "kv-store": `${OFFLOAD("^SET ", "store")}\n${GET("store")}\n${CLEAR}`,
+  "log-triage": `${OFFLOAD("^[0-9].* req=", "log")}\n${QUERY("log")}\n${CLEAR}`,
 };
 
 const INPUTS = '"$INPUTS"/input-*';
