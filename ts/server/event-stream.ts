@@ -1,5 +1,5 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import { type ApiError, clientGone } from "./errors.js";
+import { turnToWrite } from "./pacer.js";
 import type { Ticket } from "./queue.js";
 
 /** Proxies close a connection that is silent for a minute, and a long tool call comes only once it is whole. */
@@ -60,10 +60,10 @@ export async function eventStream(
       async pull(stream) {
         clearTimeout(timer);
         timer = setInterval(() => stream.enqueue(encoder.encode(":\n\n")), HEARTBEAT_MS);
-        // One write for each turn of the event loop: when tokens outrun us, they share chunks.
-        await nextTurn();
         try {
-          send(stream, await batches.next());
+          const batch = await batches.next();
+          await turnToWrite();
+          send(stream, batch);
         } catch (error) {
           send(stream, { done: false, value: [explain(error)] });
           close(stream);
