@@ -57,7 +57,7 @@ describe("KV Store", () => {
   });
 });
 
-test.each([
+test.each<readonly [string, string, string, number]>([
   ["count", "12", "12", 1],
   ["count", "12", "There are 12 lines.", 1],
   ...["11", "12 or 13", "12 12", "-12", "12.5", "112", ""].map((given) => ["count", "12", given, 0] as const),

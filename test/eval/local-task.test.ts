@@ -63,6 +63,13 @@ test.skipIf(!hasBubblewrap)(
   },
 );
 
+test("a task's version follows its verifier", () => {
+  const [first, same, other] = ["echo 1", "echo 1", "echo 2"].map(
+    (script) => taskWith(script).problem.version,
+  );
+  expect([first === same, first === other]).toEqual([true, false]);
+});
+
 test("a folder that is no task, or has bad settings, is refused", () => {
   expect(() => loadLocalTasks(tempFolder())).toThrow(/instruction\.md/);
   expect(() => taskWith("true", '{"settings": {"stepz": 1}}')).toThrow(/stepz/);

@@ -84,6 +84,8 @@ test("a folder takes more trials, but none with another model, skill, settings o
   const changes: Partial<EvaluationOptions>[] = [
     { model: { ...kvModel(), info: { model: "other" } } },
     { skill: "Be brief." },
+    { conditions: { reasoning_effort: "low" } },
+    { problems: [{ ...problems[0], version: "2" }] },
     { settings: { temperature: 0 }, strategies: ["base"] },
     { problems: [{ ...problems[0], inputs: ["other"] }] },
   ];
@@ -100,6 +102,7 @@ test("bad options are refused before anything is written", async () => {
     { problems: [] },
     { problems: [problems[0], problems[0]] },
     { settings: { budget: 1 } },
+    { settings: { budget: 8192 } },
   ];
   for (const fault of faults)
     await expect(evaluate(fault as Partial<EvaluationOptions>)).rejects.toMatchObject({

@@ -46,7 +46,7 @@ type Options = Omit<EvaluationOptions, "problems"> & { signal: AbortSignal };
 
 /** Checks the flags, opens the model, and gives `work` what they spell. */
 async function connected(flags: EvalFlags, work: (options: Options) => Promise<number>): Promise<number> {
-  const { out, concurrency, shard } = flags;
+  const { out, concurrency, shard, extraBody: conditions } = flags;
   const skill = flags.skill === false ? "" : flags.skill;
   const settings = { ...settingsOf(flags), shape: await shapeOf(flags.shape) };
   // Faults in these would otherwise show only after a model has been downloaded and loaded.
@@ -79,6 +79,7 @@ async function connected(flags: EvalFlags, work: (options: Options) => Promise<n
       ...live,
       settings,
       skill,
+      conditions,
       out,
       concurrency,
       shard,

@@ -54,7 +54,7 @@ function chart(
     ...(isShare && { scale: { domain: [0, 1], clamp: true }, axis: { format: "%", tickCount: 5 } }),
   } as const;
   const axis = {
-    format: x === "cost" ? ".2~e" : "~g",
+    format: x === "cost" ? ".2~e" : ".3~g",
     tickCount: 8,
     labelOverlap: true,
     labelSeparation: 12,

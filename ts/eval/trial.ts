@@ -49,7 +49,14 @@ const PASSING_FAULTS = ["ENDPOINT_FAILED", "PROMPT_TOO_LONG", "TEMPLATE_REJECTED
 function settingsOf(problem: Problem, strategy: StrategyName, options: TrialOptions): Settings {
   const given = Object.entries(options.settings ?? {}).filter(([, value]) => value !== undefined);
   const wanted = { seed: problem.seed, ...problem.settings, ...Object.fromEntries(given), strategy };
-  return resolveSettings(wanted, options.model.info);
+  const settings = resolveSettings(wanted, options.model.info);
+  const { budget = settings.budget, reserve = settings.reserve } = problem.settings ?? {};
+  if (problem.pressure === null || (budget === settings.budget && reserve === settings.reserve))
+    return settings;
+  throw new ClmError(
+    "INVALID_ARGUMENT",
+    `The pressure of ${problem.task} ${problem.level} holds for a budget of ${budget} and a reserve of ${reserve}. Give other values where the problem is made.`,
+  );
 }
 
 function planOf(problem: Problem, strategy: StrategyName, options: TrialOptions) {

@@ -1,4 +1,4 @@
-import { PRESETS } from "../../agent/settings.js";
+import { PRESETS, resolveSettings } from "../../agent/settings.js";
 import type { Problem } from "../problem.js";
 import {
   type Budget,
@@ -15,7 +15,8 @@ import { skillFor } from "./skills.js";
 const STEPS_PER_OPERATION = 20;
 
 /** `instance` as a problem to run, provided that it is solvable within the budget. */
-export function contextBenchProblem(instance: Instance, { budget, reserve }: Budget = {}): Problem {
+export function contextBenchProblem(instance: Instance, given: Budget = {}): Problem {
+  const { budget, reserve } = resolveSettings({ budget: given.budget, reserve: given.reserve });
   const { task, level, seed, source, chunks, gold } = instance;
   const steps = STEPS_PER_OPERATION * chunks.length;
   return {
