@@ -102,19 +102,26 @@ async function firstTokens(engine: Engine, url: string) {
 }
 
 /** The delays include the monitor's own interval of a millisecond. */
-async function loopDelay(engine: Engine, url: string) {
-  const seconds = Number(flags.seconds);
-  const clients = fork(new URL(import.meta.url), ["--clients", new URL(url).port]);
-  await once(clients, "message");
-  const before = engine.stats().totals.generatedTokens;
+async function watchLoop(seconds: number) {
   const delays = monitorEventLoopDelay({ resolution: 1 });
   delays.enable();
   await sleep(1000 * seconds);
   delays.disable();
+  const [p50Ms, p99Ms, maxMs] = [50, 99, 100].map((percent) => delays.percentile(percent) / 1e6);
+  return { p50Ms, p99Ms, maxMs };
+}
+
+/** The idle figure shows what the machine's other work adds. */
+async function loopDelay(engine: Engine, url: string) {
+  const seconds = Number(flags.seconds);
+  const idle = await watchLoop(seconds / 2);
+  const clients = fork(new URL(import.meta.url), ["--clients", new URL(url).port]);
+  await once(clients, "message");
+  const before = engine.stats().totals.generatedTokens;
+  const loaded = await watchLoop(seconds);
   const tokensPerSecond = Math.round((engine.stats().totals.generatedTokens - before) / seconds);
   if (!clients.kill()) throw new Error("The clients failed.");
-  const [p50Ms, p99Ms, maxMs] = [50, 99, 100].map((percent) => delays.percentile(percent) / 1e6);
-  return { clients: CLIENTS, tokensPerSecond, p50Ms, p99Ms, maxMs };
+  return { clients: CLIENTS, tokensPerSecond, idle, loaded };
 }
 
 /** Keeps every client streaming. It tells the parent once each has had a reply, and ends with the parent. */
@@ -144,18 +151,21 @@ async function measure(): Promise<void> {
   const { model, deviceName } = engine.info;
   if (flags.json)
     return console.log(JSON.stringify({ model, deviceName, threads, firstToken, loop }, null, 2));
-  const rows = firstToken.map(({ way, ...ms }) => [
-    way,
+  const row = (name: string, ms: Record<string, number>) => [
+    name,
     ...Object.values(ms).map((value) => value.toFixed(2)),
-  ]);
+  ];
+  const rows = firstToken.map(({ way, ...ms }) => row(way, ms));
   console.log(
     `${model} on ${deviceName}, ${threads} of ${availableParallelism()} cores, Node ${process.version}\n`,
   );
   console.log(formatTable([["First token, ms", "median", "added", "added, p90"], ...rows]));
-  console.log(`\nEvent-loop delay with ${CLIENTS} streams at ${loop.tokensPerSecond} tokens/s:`);
-  console.log(
-    `p50 ${loop.p50Ms.toFixed(2)} ms, p99 ${loop.p99Ms.toFixed(2)} ms, max ${loop.maxMs.toFixed(2)} ms`,
-  );
+  const delays = [
+    ["Event-loop delay, ms", "p50", "p99", "max"],
+    row("idle", loop.idle),
+    row(`${CLIENTS} streams, ${loop.tokensPerSecond} tokens/s`, loop.loaded),
+  ];
+  console.log(`\n${formatTable(delays)}`);
 }
 
 await (flags.clients ? playClients(flags.clients) : measure());
