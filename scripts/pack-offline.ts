@@ -7,13 +7,27 @@ import { formatBytes } from "../ts/format.js";
 const BUNDLE = ".offline/clm-offline.tar.xz";
 const STAGE = "build-offline";
 const MAX_BYTES = 55 * 2 ** 20;
-const BINARIES = ["build/Release/clm_cpu.node", "build-cuda/Release/clm_cuda.node", "build-cuda/Release/clm_compare"];
-const UNUSED_PACKAGES = ["@biomejs", "@types", "typescript", "playwright-core", "node-gyp", "cmake-js", ".vite"];
+const BINARIES = [
+  "build/Release/clm_cpu.node",
+  "build-cuda/Release/clm_cuda.node",
+  "build-cuda/Release/clm_compare",
+];
+const UNUSED_PACKAGES = [
+  "@biomejs",
+  "@types",
+  "typescript",
+  "playwright-core",
+  "node-gyp",
+  "cmake-js",
+  ".vite",
+];
 const UNUSED_FILES = ["*.map", "*.d.ts", "*.d.mts", "*.d.cts", "*.md"];
 
-const run = (command: string, ...args: string[]): unknown => execFileSync(command, args, { stdio: "inherit" });
+const run = (command: string, ...args: string[]): unknown =>
+  execFileSync(command, args, { stdio: "inherit" });
 
-if (!existsSync(ADDON_PATHS.cuda)) throw new Error("The bundle needs the CUDA addon: run `npx clm build --cuda`.");
+if (!existsSync(ADDON_PATHS.cuda))
+  throw new Error("The bundle needs the CUDA addon: run `npx clm build --cuda`.");
 run("cmake", "--build", "build-cuda", "--target", "clm_compare");
 
 rmSync(STAGE, { recursive: true, force: true });

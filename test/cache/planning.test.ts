@@ -16,7 +16,9 @@ const geometry = (states, pages = 400) => ({
   hostStates: 0,
 });
 
-function open(states, policy = reusePolicies.suffix, pages = 400) {
+const SEAMLESS = { ...reusePolicies.suffix, headTokens: 0 };
+
+function open(states, policy = SEAMLESS, pages = 400) {
   const harness = new Harness(geometry(states, pages));
   return { harness, context: harness.cache.open(policy) };
 }
@@ -38,6 +40,13 @@ describe.each([
     await harness.run(context, [A, B, C, D, E, ASK]);
     const job = await harness.run(context, [...edited, ASK]);
     expect(job).toMatchObject({ usage: { computedTokens }, prefillPasses: 1, exact: false });
+  });
+
+  test("by default each span also recomputes its first 8 tokens", async () => {
+    const { harness, context } = open(states, reusePolicies.suffix);
+    await harness.run(context, [A, B, C, D, E, ASK]);
+    const job = await harness.run(context, [A, note(1), C, note(2), E, ASK]);
+    expect(job).toMatchObject({ usage: { computedTokens: 25 + 2 * 8 }, prefillPasses: 1 });
   });
 
   test("any number of spans move, and keep their checkpoints for the next edit", async () => {
@@ -113,7 +122,7 @@ describe.each([
 test("an edit inside a long message wastes at most 512 tokens, and 96 at the same place again", async () => {
   const long = block(7, 5000);
   for (const at of [30, 447, 900, 2500, 4990]) {
-    const { harness, context } = open(200);
+    const { harness, context } = open(200, reusePolicies.suffix);
     await harness.run(context, [A, long, B, ASK]);
     const wasted = async (text) =>
       (await harness.run(context, [A, text, B, ASK])).usage.computedTokens - 1 - ASK.length;

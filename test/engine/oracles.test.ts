@@ -1,6 +1,7 @@
 // Two checks of moved state that need no trained model.
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
+import { reusePolicies } from "../../ts/index.js";
 import { randomIds } from "../support/random.js";
 import { distance, GREEDY, tinyEngine } from "./support.js";
 
@@ -20,7 +21,7 @@ test.each(["one-layer", "one-layer-yarn"] as const)("%s: 600 moves cost no more 
     };
     const result = await moving.complete(request);
     if (move === 0) continue;
-    expect(result.usage.movedTokens).toBeGreaterThanOrEqual(body.length);
+    expect(result.usage.movedTokens).toBeGreaterThanOrEqual(body.length - reusePolicies.suffix.headTokens);
     if (move <= 30 || move > 570)
       errors.push(distance(result.logprobs[0], (await cold.complete(request)).logprobs[0]));
   }

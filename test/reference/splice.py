@@ -12,7 +12,8 @@ BLOCKS = {"A": 40, "B": 50, "C": 100, "D": 30, "E": 120, "b": 9, "d": 13, "F": 6
 OLD = "ABCDE"
 # Each edit with its policy. Capital letters of OLD survive.
 EDITS = [("suffix", "AbCdEF"), ("suffix", "AEbCF"), ("paper", "AbCdEF")]
-PAPER_TAIL = 16
+# The tokens that each policy recomputes at the start and the end of a span.
+SEAMS = {"suffix": (8, 0), "paper": (0, 16)}
 
 
 @torch.no_grad()
@@ -41,18 +42,21 @@ def splice(model, blocks: dict[str, list[int]], policy: str, edited: str) -> dic
 
     cache, position, moved = copy.deepcopy(saved["A"]), len(blocks["A"]), 0
     for name in edited[1:]:
-        length = len(blocks[name]) - (PAPER_TAIL if policy == "paper" else 0) if name in OLD else 0
+        head, tail = SEAMS[policy] if name in OLD else (0, len(blocks[name]))
+        end = len(blocks[name]) - tail
+        if head:
+            feed(model, cache, blocks[name][:head], position)
         state = saved.get(name) if policy == "suffix" else None if moved else old
-        for index, kind in enumerate(model.config.layer_types if length else []):
+        for index, kind in enumerate(model.config.layer_types if end else []):
             if kind == "full_attention":
-                layer, span = old.layers[index], slice(starts[name], starts[name] + length)
+                layer, span = old.layers[index], slice(starts[name] + head, starts[name] + end)
                 keys = turn(layer.keys[:, :, span], model.model.rotary_emb.inv_freq, position - starts[name])
                 cache.update(keys, layer.values[:, :, span], index)
             elif state:
                 cache.layers[index] = copy.deepcopy(state.layers[index])
-        moved += length
-        if length < len(blocks[name]):
-            logprobs = feed(model, cache, blocks[name][length:], position + length)
+        moved += end - head
+        if tail:
+            logprobs = feed(model, cache, blocks[name][end:], position + end)
         position += len(blocks[name])
 
     top = logprobs.topk(TOP)

@@ -100,3 +100,13 @@ test("a diff shows moved turns, and folds what did not change", () => {
     "added: [[CTX_TURN 1 role=notes]]\na",
   ]);
 });
+
+test("a strategy's rewrite shows as an edit", async () => {
+  const out = tempFolder();
+  const moves = [...Array(5).fill(printTokens(700)), FINISH];
+  const summary = { role: "assistant", content: "GIST" };
+  await play(({ toolChoice }) => (toolChoice === "none" ? summary : moves.shift()), {
+    ...{ out, strategy: "summary", budget: 4096, reserve: 256 },
+  });
+  expect(await renderReport(readRecord(out))).toMatch(/The strategy rewrote the context[\s\S]*\+ .*GIST/);
+});

@@ -94,8 +94,11 @@ export function makeProbe(kind: ProbeKind, seed: number, index: number): Probe {
     case "corrected":
       return probe([listing(fact(subject, old)), between, use], [rewrite(old, city)]);
     case "derived": {
-      const link = turn("cat plan.txt", `The ${third} server is in the same city as the ${subject} server.`);
-      const question = `What is the name of the city that hosts the ${third} server?`;
+      const link = turn(
+        "cat plan.txt",
+        `The ${third} server runs on the same machine as the ${subject} server.`,
+      );
+      const question = `In which city is the ${third} server?`;
       return probe([listing(fact(subject, old)), between, link], [rewrite(old, city)], { question });
     }
     case "compacted": {

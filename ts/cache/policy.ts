@@ -28,7 +28,8 @@ const suffix: ReusePolicy = {
   prefix: true,
   maxSpans: Number.POSITIVE_INFINITY,
   minSpanTokens: 16,
-  headTokens: 0,
+  // docs/reuse.md has the measurements behind the seams.
+  headTokens: 8,
   tailTokens: 0,
   moveReplies: true,
   onePass: true,

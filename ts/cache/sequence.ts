@@ -159,10 +159,12 @@ export class Sequence {
       if (position <= prefix) states.place(this.checkpoints, position, state);
     }
     if (previous && this.policy.checkpoints === "edits") {
-      for (const { from, to, length } of spans) {
-        for (let i = 1; i <= length && previous.checkpoints.size > 0; i++) {
-          const state = previous.checkpoints.get(from + i);
-          if (state) states.place(this.checkpoints, to + i, state);
+      const ahead = spans.toSorted((a, b) => b.from - a.from);
+      for (const [position, state] of [...previous.checkpoints].sort(([a], [b]) => a - b)) {
+        while (ahead.length > 1 && ahead[ahead.length - 2].from < position) ahead.pop();
+        const span = ahead.at(-1);
+        if (span && position > span.from && position <= span.from + span.length) {
+          states.place(this.checkpoints, position + span.to - span.from, state);
         }
       }
     }

@@ -26,7 +26,7 @@ export interface Call {
   outcome: number[];
 }
 
-/** An attempted edit, or a rollback. */
+/** An attempted edit, a strategy's rewrite, or a rollback. */
 export interface Change {
   /** The number of the call that it followed, from 1. */
   call: number;
@@ -77,8 +77,8 @@ class Pool {
 }
 
 /** The newest version against the context now, without the turns that the running reply has added since. */
-function lastDiff({ versions, turns, lastReply }: AgentState, isRollback: boolean): Hunk[] {
-  const reply = isRollback || !lastReply ? -1 : turns.indexOf(lastReply.turn);
+function lastDiff({ versions, turns, lastReply }: AgentState, byHarness: boolean): Hunk[] {
+  const reply = byHarness || !lastReply ? -1 : turns.indexOf(lastReply.turn);
   return diffTurns(versions[versions.length - 1].turns, reply < 0 ? turns : turns.slice(0, reply));
 }
 
@@ -90,6 +90,9 @@ function extend({ agent, calls, changes }: Timeline, event: AgentEvent, pool: Po
   } else if (event.type === "rollback") {
     const summary = `Overflow at ${event.size} tokens: the newest turns were rolled back`;
     changes.push({ call, kind: "rollback", summary, hunks: lastDiff(agent, true) });
+  } else if (event.type === "rewrite") {
+    const summary = `The strategy rewrote the context: ${event.before} -> ${event.after} tokens`;
+    changes.push({ call, kind: "applied", summary, hunks: lastDiff(agent, true) });
   } else if (event.type === "result") {
     const { outcome } = calls[call - 1];
     const toolCall = agent.lastReply?.turn.message.tool_calls?.[outcome.length - 1];
