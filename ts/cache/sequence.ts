@@ -3,7 +3,7 @@ import type { CachedText, Memory } from "./memory.js";
 import { CHECKPOINT_INTERVAL, placeCheckpoints } from "./placement.js";
 import type { Gap, Plan, Prompt } from "./planner.js";
 import type { ReusePolicy } from "./policy.js";
-import { type Checkpoints, State } from "./states.js";
+import { type Checkpoints, State, tokensSaved } from "./states.js";
 
 /** Consecutive positions to compute in one step. */
 export interface Segment {
@@ -193,17 +193,23 @@ export class Sequence {
     return segment;
   }
 
-  /** Gives slots to the marks up to `end`, the latest first, as long as slots last. */
+  /** Gives slots to the marks up to `end` that are worth one, the latest first. */
   #saveCheckpoints(end: number): Segment["saves"] {
     const { states } = this.memory;
     const due = this.#marks.splice(this.#marks.findLastIndex((position) => position > end) + 1);
-    const saves = due.slice(0, states.slots.available).map((position) => {
-      const state = states.allocate();
+    if (due.length === 0) return [];
+    const latest = [...this.checkpoints].reduce(
+      (most, [at, { alive }]) => (alive && at < due[due.length - 1] ? Math.max(most, at) : most),
+      0,
+    );
+    const saves = due.flatMap((position, i) => {
+      const state = states.allocateIfWorth(tokensSaved(position, due[i + 1] ?? latest, this.#tail));
+      if (!state) return [];
       states.place(this.checkpoints, position, state);
       this.memory.afterStep(() => states.release(state));
-      return { position, slot: states.slotOf(state) };
+      return [{ position, slot: states.slotOf(state) }];
     });
-    if (saves.length > 0) states.touch(this.checkpoints, this.#tail);
+    states.touch(this.checkpoints, this.#tail);
     return saves.reverse();
   }
 }

@@ -22,10 +22,16 @@ export class State {
 /** States by the number of tokens that they follow. */
 export type Checkpoints = Map<number, State>;
 
+/** Tokens that a state at `position` saves. The next turn resumes at `tail` or later, so the first there saves all. */
+export function tokensSaved(position: number, previous: number, tail: number): number {
+  return position >= tail && previous < tail ? position : position - previous;
+}
+
+const worthOf = ({ usedAt, saves }: State): number => usedAt + saves;
+
 /**
- * DeltaNet states, owned as pages are. All states are the same size, so the one that saves
- * the fewest tokens goes first. Each eviction advances a clock by what was lost (GreedyDual), so that
- * unused states go in the end however much they save.
+ * DeltaNet states, owned as pages are. All are the same size, so the one that saves the fewest tokens goes
+ * first. Demand for slots advances a clock, so that unused states go in the end however much they save.
  */
 export class StatePool {
   readonly live = new Set<State>();
@@ -33,9 +39,17 @@ export class StatePool {
 
   constructor(readonly slots: Slots) {}
 
+  /** A checkpoint that `saves` so many tokens, unless every slot is held or holds a better one. */
+  allocateIfWorth(saves: number): State | null {
+    if (this.slots.available === 0) return null;
+    if (this.slots.free > 0) return this.allocate();
+    this.#clock += saves / this.slots.total;
+    return worthOf(this.#weakest()) <= this.#clock + saves ? this.allocate() : null;
+  }
+
   /** A state, held once. Another is evicted if need be. */
   allocate(): State {
-    if (this.slots.free === 0) this.#evict();
+    if (this.slots.free === 0) this.#evict(this.#weakest());
     const state = new State(this.slots.take());
     state.usedAt = this.#clock;
     this.live.add(state);
@@ -80,12 +94,12 @@ export class StatePool {
     checkpoints.clear();
   }
 
-  /** Marks the states of one text as just used. The next turn resumes from those at `tail` or later. */
+  /** Marks the states of one text as just used. */
   touch(checkpoints: Checkpoints, tail: number): void {
     let previous: [number, State | null] = [0, null];
     for (const [position, state] of [...checkpoints].sort(([a], [b]) => a - b)) {
       if (!state.alive) continue;
-      state.saves = position >= tail ? position : position - previous[0];
+      state.saves = tokensSaved(position, previous[0], tail);
       state.usedAt = this.#clock;
       state.next = null;
       if (previous[1]) previous[1].next = state;
@@ -93,15 +107,16 @@ export class StatePool {
     }
   }
 
-  #evict(): void {
-    let victim: State | null = null;
+  #weakest(): State {
+    let weakest: State | null = null;
     for (const state of this.live) {
-      if (state.holds === 0 && (!victim || state.usedAt + state.saves < victim.usedAt + victim.saves)) {
-        victim = state;
-      }
+      if (state.holds === 0 && (!weakest || worthOf(state) < worthOf(weakest))) weakest = state;
     }
-    if (!victim) throw new Error("A state was allocated without room for it.");
-    this.#clock = Math.max(this.#clock, victim.usedAt + victim.saves);
+    if (!weakest) throw new Error("A state was allocated without room for it.");
+    return weakest;
+  }
+
+  #evict(victim: State): void {
     let heir = victim.next;
     while (heir && !heir.alive) heir = heir.next;
     if (heir) heir.saves += victim.saves;
