@@ -3,6 +3,7 @@ import os from "node:os";
 import path from "node:path";
 import { describe, expect, test } from "vitest";
 import { type AgentOptions, type AgentTool, DEFAULT_SKILL, runAgent } from "../../ts/agent/index.js";
+import { resolveSettings } from "../../ts/agent/settings.js";
 import type { Message } from "../../ts/chat.js";
 import { bashCall, FINISH, MARKER, scripted, toolCall, writeContext } from "./script.js";
 import { expectLegal, only, play, tempFolder } from "./support.js";
@@ -250,4 +251,13 @@ test("an abort stops a model that ignores its signal", async () => {
   expect(
     (await runAgent({ model, task: "t", workspace: tempFolder(), sandbox: "none", signal })).status,
   ).toBe("aborted");
+});
+
+test.each([
+  ["llama", undefined, "suffix"],
+  ["qwen3_5", undefined, "exact"],
+  [undefined, undefined, "exact"],
+  ["llama", "exact", "exact"],
+] as const)("on family %s, reuse %s means %s", (family, reuse, expected) => {
+  expect(resolveSettings({ reuse }, { family }).reuse).toBe(expected);
 });

@@ -4,6 +4,8 @@ import type { ModelCost } from "../checkpoint/cost.js";
 /** What a model says about itself. */
 export interface ModelInfo {
   model?: string;
+  /** Decides the default of `reuse`. */
+  family?: string;
   /** The default budget shrinks to this, and a larger one is refused. */
   maxContextTokens?: number;
   cost?: ModelCost;

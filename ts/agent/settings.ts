@@ -62,7 +62,7 @@ export interface Settings {
   seed?: number;
   /** Whether the model reasons first. By default its chat template decides. */
   thinking?: boolean;
-  /** The cache policy of an engine's contexts. `exact`. */
+  /** The cache policy of an engine's contexts. `suffix` where it has passed the fidelity gate, else `exact`. */
   reuse: ReuseName;
   /** How the context is managed: `clm`, the context file; the others have no subagents, reminders or rollback. */
   strategy: StrategyName;
@@ -85,6 +85,8 @@ export interface SettingsInput extends Partial<Settings> {
   preset?: keyof typeof PRESETS;
 }
 
+/** The families on which `suffix` has passed the fidelity gate of docs/reuse.md. */
+const GATED_FAMILIES = ["llama"];
 const DEFAULT_BUDGET = 32_768;
 const DEFAULT_RESERVE = 2048;
 const positive = z.int().positive();
@@ -110,7 +112,7 @@ const schema = z.strictObject({
   topP: z.number().gt(0).max(1).default(0.95),
   seed: z.int().nonnegative().optional(),
   thinking: z.boolean().optional(),
-  reuse: z.enum(["none", "exact", "suffix"]).default("exact"),
+  reuse: z.enum(["none", "exact", "suffix"]).optional(),
   strategy: z.enum(STRATEGY_NAMES).default("clm"),
   shape: z.object({ tokenFlops: amount, pairFlops: amount }).optional(),
   prices: z.strictObject({ input: amount, output: amount, cachedInput: amount.optional() }).optional(),
@@ -134,5 +136,6 @@ export function resolveSettings({ preset, ...input }: SettingsInput, info: Model
   // All three work through the context file.
   if (settings.strategy !== "clm")
     Object.assign(settings, { subagents: 0, reminders: false, overflowRetries: null });
-  return { ...settings, budget, reserve, shape: settings.shape ?? info.cost };
+  const reuse = settings.reuse ?? (GATED_FAMILIES.includes(info.family ?? "") ? "suffix" : "exact");
+  return { ...settings, budget, reserve, reuse, shape: settings.shape ?? info.cost };
 }

@@ -86,7 +86,10 @@ export const SETTING_OPTIONS = [
     (text) => (text === "unlimited" ? text : number(text)),
   ),
   new Option("--gate <gate>", "which edits are accepted (default: fit)").choices(["fit", "shrink"]),
-  new Option("--reuse <policy>", "the embedded engine's cache policy (default: exact)")
+  new Option(
+    "--reuse <policy>",
+    "the embedded engine's cache policy (default: suffix on Llama and SmolLM2, else exact)",
+  )
     .choices(["none", "exact", "suffix"])
     .conflicts("endpoint"),
   new Option("--command-seconds <seconds>", "time for one command (default: 120)").argParser(number),
