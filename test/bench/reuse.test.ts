@@ -74,6 +74,13 @@ test("a dry run counts what the engine does, at every point of a sweep", async (
   }
 });
 
+test("a workload that outgrows the engine is refused before anything runs", async () => {
+  const engine = await tinyEngine("qwen3", { model: "random:tiny-dense", cacheBytes: 2 ** 21 });
+  const refused = replay({ workloads: ["compaction"], context: [300, 3000], turns: 1 }, engine);
+  await expect(refused).rejects.toThrow(/compaction, context 3000 reaches/);
+  expect(engine.stats().totals.requests).toBe(0);
+});
+
 const user = (content) => ({ role: "user", content });
 const lines = [
   [user("One")],

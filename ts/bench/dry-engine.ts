@@ -6,10 +6,14 @@ import { type ModelCost, modelCost } from "../checkpoint/cost.js";
 import type { ModelConfig } from "../checkpoint/types.js";
 import { STEP_LIMITS } from "../engine/device.js";
 import { Scheduler } from "../engine/scheduler.js";
+import type { EngineInfo, EngineStats } from "../engine/types.js";
 import type { Codec, EncodeMemo } from "../text/index.js";
 
 /** What a replay needs of an engine. */
 export interface Replayer {
+  /** These two are absent in a dry run. */
+  info?: EngineInfo;
+  stats?(): EngineStats;
   createContext(options: { reuse: ReusePolicy }): {
     chat(request: ChatRequest): Promise<{ usage: Usage }>;
     close(): Promise<void>;

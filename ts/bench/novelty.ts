@@ -5,6 +5,7 @@ import type { Codec, EncodedChat } from "../text/index.js";
 /** A request, and how it differs from those before it. None of this depends on the policy. */
 export interface Turn {
   request: ChatPrompt;
+  promptTokens: number;
   /** It changed text before the previous reply's opening. */
   edited: boolean;
   /** Leading tokens that are as in the previous prompt. */
@@ -32,6 +33,7 @@ export function analyse(requests: ChatPrompt[], codec: Codec): Turn[] {
     previous = encoded;
     return {
       request,
+      promptTokens: ids.length,
       edited,
       commonTokens,
       newTokens: old.length - old.reduce((sum, flag) => sum + flag, 0),

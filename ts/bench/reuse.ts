@@ -2,7 +2,6 @@
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import type { ReusePolicy } from "../cache/policy.js";
 import type { Usage } from "../chat.js";
-import type { Engine } from "../engine/engine.js";
 import { median, quantile, sum } from "../statistics.js";
 import type { Replayer } from "./dry-engine.js";
 import type { Turn } from "./novelty.js";
@@ -55,11 +54,8 @@ function tally(outcomes: Outcome[]): Tally {
 }
 
 function cacheBytes(engine: Replayer): number | null {
-  if (!("stats" in engine)) return null;
-  const [{ pages, states }, { pageBytes, stateBytes }] = [
-    (engine as Engine).stats(),
-    (engine as Engine).info,
-  ];
+  if (!engine.stats || !engine.info) return null;
+  const [{ pages, states }, { pageBytes, stateBytes }] = [engine.stats(), engine.info];
   return (pages.total - pages.free) * pageBytes + (states.total - states.free) * stateBytes;
 }
 

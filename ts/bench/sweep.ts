@@ -2,6 +2,7 @@
 import { basename } from "node:path";
 import type { ReusePolicy } from "../cache/policy.js";
 import type { ChatPrompt } from "../chat.js";
+import { ClmError } from "../errors.js";
 import { Random } from "../random.js";
 import type { Codec } from "../text/index.js";
 import type { Replayer } from "./dry-engine.js";
@@ -100,8 +101,18 @@ export async function runTrials(
 ): Promise<ReuseRow[]> {
   const rows: ReuseRow[] = [];
   const named = Object.entries(policies);
-  for (const [index, { conversations: make, ...trial }] of trials.entries()) {
-    const conversations = make(codec);
+  const ready = trials.map((trial) => ({ ...trial, conversations: trial.conversations(codec) }));
+  // A trial that cannot run is refused now, not after the others have taken their time.
+  const limit = engine.info?.maxContextTokens ?? Number.POSITIVE_INFINITY;
+  for (const { label, conversations } of ready) {
+    const tooLong = conversations.flat().find(({ promptTokens }) => promptTokens >= limit);
+    if (!tooLong) continue;
+    throw new ClmError(
+      "PROMPT_TOO_LONG",
+      `${label} reaches ${tooLong.promptTokens} tokens, and the engine holds ${limit}. Shorten it, raise --cache-bytes or use --dry-run.`,
+    );
+  }
+  for (const [index, { conversations, ...trial }] of ready.entries()) {
     // The warm-up compiles the host's code and touches the memory that the cache will use.
     if (index === 0) await play(engine, conversations.slice(0, 1), named[0][1], 1);
     const results = named.map((): Run[] => []);

@@ -132,7 +132,7 @@ export const WORKLOADS = {
     const { context, editSize, spans, turns } = script.shape;
     script.grow(context / 2);
     for (let round = 0; round < turns; round++) {
-      for (let call = 0; call < Math.max(3, spans); call++)
+      for (let call = 0; call < Math.max(2, spans); call++)
         script.step(editSize, `Thinking it over:\n${script.text(editSize / 2)}`);
       script.turns = script.turns.map((turn) =>
         turn.map((message) => (message.tool_calls ? { ...message, content: "" } : message)),
