@@ -14,7 +14,7 @@ const STATE_SHARE = 0.6;
 
 /** The shape of a step. `rowsBesideDecode` bounds how long a prompt can delay the replies under way. */
 export const STEP_LIMITS = {
-  cpu: { rows: 2048, rowsBesideDecode: 256, lanes: 64 },
+  cpu: { rows: 4096, rowsBesideDecode: 256, lanes: 64 },
   cuda: { rows: 8192, rowsBesideDecode: 2048, lanes: 256 },
 } as const;
 
