@@ -6,12 +6,16 @@
 namespace clm {
 namespace {
 
-// Reads four streams at once, since one does not keep the memory system busy. `count` is a multiple of 64.
+// `count` is a multiple of 64.
 float readAll(const float* in, size_t count) {
+  constexpr int kBlock = 64, kAhead = 1024;
   Floats sums[4] = {};
-  for (size_t i = 0; i < count / 4; i += kLanes) {
+  for (size_t block = 0; block < count; block += kBlock) {
     CLM_UNROLL
-    for (int j = 0; j < 4; ++j) sums[j] += load(in + j * (count / 4) + i);
+    for (int i = 0; i < kBlock; i += kLanes) {
+      if (i % 16 == 0) __builtin_prefetch(in + block + i + kAhead, 0, 2);
+      sums[i / kLanes % 4] += load(in + block + i);
+    }
   }
   return sumOfLanes(sums[0] + sums[1] + sums[2] + sums[3]);
 }

@@ -18,13 +18,17 @@ struct Product {
   float* out;
   size_t outStride;
   bool accumulate;
-  // Memory to fetch meanwhile, a cache line or more for each pair of steps: what the next product reads.
+  // What the next product reads, laid out as `right` is. It is fetched meanwhile.
   const bf16* upcoming;
 };
 
-// A tile of the output that stays in registers for the whole sum.
-template <int kRows, int kVectors>
-CLM_INLINE void multiplyTile(const Product& p, int row, int column, const bf16* upcoming, int lines) {
+// A tile of the output that stays in registers for the whole sum. Each `kSharers` tiles in a column
+// divide the fetching of its upcoming memory between them.
+template <int kRows, int kVectors, int kSharers>
+CLM_INLINE void multiplyTile(const Product& p, int row, int column) {
+  constexpr int kLine = 32, kWidth = (2 * kVectors * kLanes + kLine - 1) / kLine;
+  constexpr int kLines = std::max(1, kWidth / kSharers);
+  const bf16* upcoming = p.upcoming + column * 2 + row / kTileRows * kLines % kWidth * kLine;
   float* out = p.out + row * p.outStride + column;
   Floats sums[kRows][kVectors];
   CLM_UNROLL
@@ -38,10 +42,9 @@ CLM_INLINE void multiplyTile(const Product& p, int row, int column, const bf16* 
   const bf16* right = p.right + column * 2;
   const size_t leftStride = p.leftStride, rightStride = p.columns * 2;
   for (const Operand* end = left + p.depth; left < end; left += 2, right += rightStride) {
-    constexpr int kLines = kRows == kTileRows ? 1 : (kVectors * kLanes + 15) / 16;
     CLM_UNROLL
-    for (int line = 0; line < kLines; ++line) __builtin_prefetch(upcoming + line * 32, 0, 2);
-    upcoming += lines * 32;
+    for (int line = 0; line < kLines; ++line) __builtin_prefetch(upcoming + line * kLine, 0, 2);
+    upcoming += rightStride;
 #if CLM_BF16_DOT
     Words pairs[kVectors];
     CLM_UNROLL
@@ -81,24 +84,24 @@ CLM_INLINE void multiplyTile(const Product& p, int row, int column, const bf16* 
   }
 }
 
-template <int kRows>
+template <int kRows, int kSharers = 1>
 void multiplyRows(const Product& p, int row) {
   // As wide as the registers allow, up to a panel.
   constexpr int kFit = CLM_REGISTERS == 32 ? 4 : kRows == 1 ? 8 : kRows == 2 ? 4 : 2;
   constexpr int kVectors = std::min(kFit, kPanel / kLanes);
-  // Full tiles each fetch one line in four of the upcoming memory; a lone short tile fetches it all.
-  const int lines = p.columns / 16;
-  const bf16* upcoming = p.upcoming + (kRows == kTileRows ? row / kTileRows % lines * 32 : 0);
   int column = 0;
   for (; column + kVectors * kLanes <= p.columns; column += kVectors * kLanes) {
-    multiplyTile<kRows, kVectors>(p, row, column, upcoming + (kRows == kTileRows ? 0 : column * 2), lines);
+    multiplyTile<kRows, kVectors, kSharers>(p, row, column);
   }
-  for (; column < p.columns; column += kLanes) multiplyTile<kRows, 1>(p, row, column, upcoming, lines);
+  for (; column < p.columns; column += kLanes) multiplyTile<kRows, 1, kSharers>(p, row, column);
 }
 
 void multiply(const Product& p, int rows) {
+  const auto fullTile = rows >= 4 * kTileRows   ? multiplyRows<kTileRows, 4>
+                        : rows >= 2 * kTileRows ? multiplyRows<kTileRows, 2>
+                                                : multiplyRows<kTileRows, 1>;
   int row = 0;
-  for (; row + kTileRows <= rows; row += kTileRows) multiplyRows<kTileRows>(p, row);
+  for (; row + kTileRows <= rows; row += kTileRows) fullTile(p, row);
   switch (rows - row) {
     case 1:
       return multiplyRows<1>(p, row);

@@ -23,7 +23,7 @@ void forEachOutput(Workspace& work, const Buffer& in, int rows, const Matrix& we
     const Operand* left = in.as<Operand>() + firstRow * stride;
     const bf16* panel = static_cast<const bf16*>(weights.data) + size_t(column) * depth;
     float* sums = work.scratchOf<float>(thread);
-    const int ahead = count < kTileRows ? 32 : kSliceDepth;
+    const int ahead = count <= kTileRows ? 32 : kSliceDepth;
     for (int first = 0; first < depth; first += kSliceDepth) {
       const bf16* slice = panel + first * kPanel;
       multiply({left + first, stride, slice, kPanel, std::min(kSliceDepth, depth - first), sums, kPanel,
