@@ -8,10 +8,10 @@ import { coldReply } from "./simulated-device.js";
 
 const POLICIES = [
   reusePolicies.suffix,
-  reusePolicies.suffix,
+  { ...reusePolicies.suffix, minSpanTokens: 16, headTokens: 0 },
   reusePolicies.exact,
   reusePolicies.none,
-  { ...reusePolicies.suffix, headTokens: 3, tailTokens: 2, maxSpans: 2 },
+  { ...reusePolicies.suffix, minSpanTokens: 16, headTokens: 3, tailTokens: 2, maxSpans: 2 },
   { ...reusePolicies.paper, minSpanTokens: 16, tailTokens: 4 },
 ];
 

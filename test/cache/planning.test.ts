@@ -16,7 +16,7 @@ const geometry = (states, pages = 400) => ({
   hostStates: 0,
 });
 
-const SEAMLESS = { ...reusePolicies.suffix, headTokens: 0 };
+const SEAMLESS = { ...reusePolicies.suffix, minSpanTokens: 16, headTokens: 0 };
 
 function open(states, policy = SEAMLESS, pages = 400) {
   const harness = new Harness(geometry(states, pages));
@@ -47,6 +47,14 @@ describe.each([
     await harness.run(context, [A, B, C, D, E, ASK]);
     const job = await harness.run(context, [A, note(1), C, note(2), E, ASK]);
     expect(job).toMatchObject({ usage: { computedTokens: 25 + 2 * 8 }, prefillPasses: 1 });
+  });
+
+  test("by default a span under 48 tokens is recomputed", async () => {
+    const { harness, context } = open(states, reusePolicies.suffix);
+    const [short, long] = [block(6, 47), block(7, 48)];
+    await harness.run(context, [A, B, short, C, long, D, ASK]);
+    const { usage } = await harness.run(context, [A, note(1), short, note(2), long, note(3), ASK]);
+    expect(usage.movedTokens).toBe(48 - 8);
   });
 
   test("any number of spans move, and keep their checkpoints for the next edit", async () => {

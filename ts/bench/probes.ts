@@ -5,7 +5,7 @@ import type { Message } from "../chat.js";
 import { Random } from "../random.js";
 import { logLines, toolTurn } from "./transcript.js";
 
-/** `deleted` measures what a deletion leaves behind, and is not part of the gate. */
+/** The last two are not part of the gate: they measure short spans, and what a deletion leaves behind. */
 export const PROBE_KINDS = [
   "corrected",
   "derived",
@@ -13,10 +13,11 @@ export const PROBE_KINDS = [
   "inside-span",
   "scoreboard",
   "reasoning",
+  "short-span",
   "deleted",
 ] as const;
 export type ProbeKind = (typeof PROBE_KINDS)[number];
-export const GATED_KINDS: ProbeKind[] = PROBE_KINDS.filter((kind) => kind !== "deleted");
+export const GATED_KINDS: ProbeKind[] = PROBE_KINDS.slice(0, -2);
 
 /** `agent`: the edit is marked, and its command and receipt follow. `silent`: the text just changes. */
 export const PRESENTATIONS = ["agent", "silent"] as const;
@@ -126,6 +127,18 @@ export function makeProbe(kind: ProbeKind, seed: number, index: number): Probe {
       const thought = `Thinking: I do not know yet where the ${subject} server is. It might be in ${old}, like last year. The list will tell me, so I should read it before I go on.`;
       const edit = { find: thought, replacement: "", command: `sed -i '/^Thinking:/d' "$LIVE_CTX"` };
       return probe([turn("ls", "servers.txt", thought), between, listing(fact(subject, city))], [edit]);
+    }
+    case "short-span": {
+      const kept = random
+        .shuffled([fact(subject, city), fact(other, spare[0]), fact(third, spare[1]), logLines(random, 1)])
+        .join("\n");
+      const log = `== build\n${logLines(random, 6)}\n${kept}\n${logLines(random, 6)}\n== end`;
+      const edit = {
+        find: log,
+        replacement: `(cut)\n${kept}\n(cut)`,
+        command: `python3 trim.py "$LIVE_CTX"`,
+      };
+      return probe([turn("make all", log), between, use], [edit], { stale: [] });
     }
     case "deleted": {
       const edit = {

@@ -27,8 +27,8 @@ export type ReuseName = "none" | "exact" | "suffix" | "paper";
 const suffix: ReusePolicy = {
   prefix: true,
   maxSpans: Number.POSITIVE_INFINITY,
-  minSpanTokens: 16,
-  // docs/reuse.md has the measurements behind the seams.
+  // docs/reuse.md has the measurements behind these three.
+  minSpanTokens: 48,
   headTokens: 8,
   tailTokens: 0,
   moveReplies: true,

@@ -62,7 +62,7 @@ type TextConfig = z.output<typeof textSchema>;
 
 const generationSchema = z.object({
   eos_token_id: tokenIds,
-  temperature: z.number().min(0).nullish(),
+  temperature: z.number().min(0).max(100).nullish(),
   top_p: z.number().gt(0).max(1).nullish(),
   top_k: z.int().nullish(),
 });
