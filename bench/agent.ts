@@ -5,6 +5,7 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { type AgentEvent, type ChatModel, runAgent } from "clm-engine";
+import { mean } from "../ts/statistics.js";
 
 const TURNS = 500;
 const WINDOW = 50;
@@ -24,10 +25,6 @@ function scriptedModel(inputBytes: number[]): ChatModel {
       };
     },
   };
-}
-
-function mean(values: number[]): number {
-  return Number((values.reduce((sum, value) => sum + value, 0) / values.length).toFixed(2));
 }
 
 async function measure(sandbox: "bubblewrap" | "none", budget: number) {

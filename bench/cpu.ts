@@ -1,4 +1,5 @@
 // CPU prefill, decode and first token after an edit, beside llama.cpp. docs/performance.md has the method.
+
 import { mkdtempSync, rmSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir } from "node:os";
 import { join } from "node:path";
@@ -7,6 +8,7 @@ import { createEngine } from "clm-engine";
 import { openCheckpoint } from "../ts/checkpoint/index.js";
 import { DEFAULT_MODEL } from "../ts/cli/engine-options.js";
 import { formatTable } from "../ts/format.js";
+import { median } from "../ts/statistics.js";
 import type { Contender } from "./contender.js";
 import { writeGguf } from "./peer/gguf.js";
 import { openPeer } from "./peer/llama.js";
@@ -76,8 +78,6 @@ async function measure(contender: Contender, seed: number): Promise<number[]> {
   const edited = [...text.toSpliced(at, 256, ...randomIds(64, seed + 100)), ...randomIds(32, seed + 200)];
   return [...values, (await contender.generate(edited, 1)).firstTokenMs];
 }
-
-const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 const folder = mkdtempSync(join(tmpdir(), "clm-bench-"));
 const contenders = [await openOurs()];

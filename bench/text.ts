@@ -1,7 +1,9 @@
 // Prints how long rendering and tokenizing take: npx tsx bench/text.ts [model]
+
 import { readFileSync } from "node:fs";
 import type { Message, Tool } from "../ts/chat.js";
 import { openCheckpoint } from "../ts/checkpoint/index.js";
+import { median } from "../ts/statistics.js";
 import { loadCodec } from "../ts/text/index.js";
 
 const model = process.argv[2] ?? "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -15,7 +17,7 @@ function medianMs(runs: number, work: (run: number) => unknown): number {
     work(run);
     return performance.now() - start;
   });
-  return Number(times.sort((a, b) => a - b)[runs >> 1].toFixed(1));
+  return Number(median(times).toFixed(1));
 }
 
 function round(index: number): Message[] {
