@@ -10,6 +10,8 @@ import { mean } from "../ts/statistics.js";
 const TURNS = 500;
 const WINDOW = 50;
 
+const meanMs = (times: number[]): number => Number(mean(times).toFixed(2));
+
 /** Prints new text on every turn, and replaces the context with a note when it is three quarters full. */
 function scriptedModel(inputBytes: number[]): ChatModel {
   return {
@@ -53,8 +55,8 @@ async function measure(sandbox: "bubblewrap" | "none", budget: number) {
 
   const windowTo = (end: number) => {
     const window = turns.slice(end - WINDOW, end);
-    const turnMs = mean(window.map(({ at }, index) => turns[end - WINDOW + index + 1].at - at));
-    const processMs = mean(window.map((turn) => turn.processMs));
+    const turnMs = meanMs(window.map(({ at }, index) => turns[end - WINDOW + index + 1].at - at));
+    const processMs = meanMs(window.map((turn) => turn.processMs));
     return { turnMs, loopMs: Number((turnMs - processMs).toFixed(2)) };
   };
   const [early, late] = [windowTo(1.5 * WINDOW), windowTo(TURNS)];
