@@ -1,111 +1,25 @@
-// The engine against `transformers`: it must lie as close to float32 as the reference's own bfloat16 run does.
+// The engine against what `transformers` gave on a CPU.
 import { readFileSync } from "node:fs";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import type { Message, TokenLogprob } from "../ts/chat.js";
+import { describe, expect, test } from "vitest";
+import type { Message } from "../ts/chat.js";
 import { createEngine } from "../ts/index.js";
 import { realModel } from "./support/hub.js";
-import { tinyCheckpoint, tinyNames } from "./support/tiny-checkpoints.js";
-
-/** One greedy step of the float32 reference: its choice, its 20 likeliest tokens, and both runs' values. */
-interface Step {
-  token: number;
-  top: number[];
-  float32: number[];
-  bfloat16: number[];
-}
-
-interface Run {
-  length: number;
-  steps: Step[];
-}
-
-type Engine = Awaited<ReturnType<typeof createEngine>>;
-
-const GREEDY = { temperature: 0, logprobs: 20 };
+import { Comparison, type Golden, GREEDY, type Step, testParity } from "./support/parity.js";
+import { PLACEMENT } from "./support/placement.js";
+import { tinyNames } from "./support/tiny-checkpoints.js";
 
 function fixture<Shape>(name: string): Shape {
   return JSON.parse(readFileSync(new URL(`fixtures/logprobs-${name}.json`, import.meta.url), "utf8"));
 }
 
-const rootMeanSquare = (errors: number[]) => Math.hypot(...errors) / Math.sqrt(errors.length);
-const largest = (errors: number[]) => Math.max(...errors.map(Math.abs));
-
-/** Collects the engine's errors and the bfloat16 run's on the same tokens. */
-class Comparison {
-  readonly #ours: number[] = [];
-  readonly #theirs: number[] = [];
-  steps = 0;
-
-  /** Follows a greedy run for as long as it takes the reference's tokens. It may part only at a near tie. */
-  add(expected: Step[], actual: TokenLogprob[] = []): void {
-    for (const [index, step] of expected.entries()) {
-      const { token, top } = actual[index];
-      const shared = top.filter((entry) => step.top.includes(entry.token));
-      expect(shared.length).toBeGreaterThanOrEqual(16);
-      for (const entry of shared) {
-        const rank = step.top.indexOf(entry.token);
-        this.#ours.push(entry.logprob - step.float32[rank]);
-        this.#theirs.push(step.bfloat16[rank] - step.float32[rank]);
-      }
-      this.steps++;
-      if (token === step.token) continue;
-      const gap = step.float32[step.top.indexOf(step.token)] - step.float32[step.top.indexOf(token)];
-      expect(gap).toBeLessThan(2 * largest(step.top.map((_, i) => step.bfloat16[i] - step.float32[i])));
-      return;
-    }
-  }
-
-  /** The worst case of two independent roundings differs by chance, so it gets a margin. */
-  check(): void {
-    expect(rootMeanSquare(this.#ours)).toBeLessThanOrEqual(rootMeanSquare(this.#theirs));
-    expect(largest(this.#ours)).toBeLessThanOrEqual(1.5 * largest(this.#theirs));
-  }
-}
-
-describe.each(tinyNames)("%s", (name) => {
-  const { prompt, prefill, decode } = fixture<{ prompt: number[]; prefill: Run[]; decode: Run[] }>(name);
-  let engine: Engine;
-  beforeAll(async () => {
-    engine = await createEngine({ model: await tinyCheckpoint(name), device: "auto" });
-  });
-  afterAll(() => engine?.close());
-
-  async function compare(runs: Run[], reuse: "none" | "exact"): Promise<Comparison> {
-    const comparison = new Comparison();
-    const context = engine.createContext({ reuse });
-    for (const { length, steps } of runs) {
-      const result = await context.complete({
-        prompt: prompt.slice(0, length),
-        maxTokens: steps.length,
-        ...GREEDY,
-      });
-      comparison.add(steps, result.logprobs);
-    }
-    await context.close();
-    return comparison;
-  }
-
-  test("a cold prefill is as close to float32 as bfloat16 is", async () => {
-    (await compare(prefill, "none")).check();
-  });
-
-  test("so is a prefill that continues from the cache", async () => {
-    (await compare(prefill, "exact")).check();
-  });
-
-  test("so is decoding", async () => {
-    const comparison = await compare(decode, "none");
-    expect(comparison.steps).toBeGreaterThan(3 * decode.length);
-    comparison.check();
-  });
-});
+describe.each(tinyNames)("%s", (name) => testParity(name, fixture<Golden>(name)));
 
 describe.skipIf(!realModel)("the real model (needs the hub)", () => {
   type Chat = { messages: Message[]; promptIds: number[]; text: string; steps: Step[] };
 
   test("renders the same prompts, writes the same greedy text, and is as close to float32", async () => {
     const { model, chats } = fixture<{ model: string; chats: Chat[] }>("real");
-    const engine = await createEngine({ model, device: "auto" });
+    const engine = await createEngine({ model, ...PLACEMENT });
     try {
       const comparison = new Comparison();
       for (const { messages, promptIds, text, steps } of chats) {

@@ -5,10 +5,11 @@ import { openCheckpoint } from "../../ts/checkpoint/index.js";
 import { loadAddon } from "../../ts/engine/addon.js";
 import { chooseDevice } from "../../ts/engine/device.js";
 import { readDraw, StepBuilder } from "../../ts/engine/step.js";
+import { PLACEMENT } from "../support/placement.js";
 import { randomIds } from "../support/random.js";
 import { tinyCheckpoint } from "../support/tiny-checkpoints.js";
 
-const addon = loadAddon(chooseDevice("auto").backend);
+const addon = loadAddon(chooseDevice(PLACEMENT.device).backend);
 const { config, tensors } = await openCheckpoint(await tinyCheckpoint("hybrid-2"));
 const capacity = {
   pages: 6,

@@ -1,5 +1,6 @@
 // Kinds of fault that users have reported against other engines.
 import { describe, expect, test } from "vitest";
+import { STEP_LIMITS } from "../../ts/engine/device.js";
 import { randomIds } from "../support/random.js";
 import { expectCold, GREEDY, prose, tinyEngine } from "./support.js";
 
@@ -91,7 +92,7 @@ describe.each(["hybrid-3", "qwen3"] as const)("%s", (name) => {
     );
     await Promise.all(others.map((stream) => stream.next()));
     const context = engine.createContext();
-    const prompt = randomIds(2600, 5);
+    const prompt = randomIds(STEP_LIMITS.cuda.rowsBesideDecode + 552, 5);
     const first = await context.complete({ prompt, maxTokens: 1 });
     expect(engine.stats().running).toBe(3);
     expect(first.usage.prefillPasses).toBeGreaterThan(1);
@@ -99,7 +100,7 @@ describe.each(["hybrid-3", "qwen3"] as const)("%s", (name) => {
 
     const request = { prompt: [...prompt, ...randomIds(7, 6)], maxTokens: 4, ...GREEDY };
     const result = await context.complete(request);
-    expect(result.usage.prefixTokens).toBe(2600);
+    expect(result.usage.prefixTokens).toBe(prompt.length);
     await expectCold(engine, request, result);
   });
 
@@ -130,5 +131,26 @@ describe.each(["hybrid-3", "qwen3"] as const)("%s", (name) => {
     const results = await Promise.all(requests.map((request) => small.createContext().complete(request)));
     expect(small.stats().totals.preemptions).toBeGreaterThan(0);
     for (const [i, request] of requests.entries()) await expectCold(roomy, request, results[i]);
+  });
+
+  test("requests aborted amid a mixed batch leave the others, and their own contexts, cold", async () => {
+    const engine = await tinyEngine(name);
+    const contexts = Array.from({ length: 12 }, () => engine.createContext());
+    const ask = (seed, maxTokens) => ({ messages: [user(prose(seed, 5 + 25 * seed))], maxTokens, ...GREEDY });
+    const abortAfter = async (seed) => {
+      const controller = new AbortController();
+      let events = 0;
+      const request = { ...ask(seed, 20_000), temperature: 1, seed, signal: controller.signal };
+      for await (const _ of contexts[seed].stream(request)) if (++events > seed) controller.abort();
+    };
+    const outcomes = await Promise.allSettled(
+      contexts.map((context, seed) => (seed % 2 ? abortAfter(seed) : context.chat(ask(seed, 60)))),
+    );
+    for (const [seed, outcome] of outcomes.entries()) {
+      if (seed % 2) expect(outcome.reason).toMatchObject({ code: "ABORTED" });
+      else await expectCold(engine, ask(seed, 60), outcome.value);
+      await expectCold(engine, ask(seed, 4), await contexts[seed].chat(ask(seed, 4)));
+    }
+    expect(engine.stats()).toMatchObject({ running: 0, waiting: 0, pages: { held: 0 }, states: { held: 0 } });
   });
 });

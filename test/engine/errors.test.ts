@@ -2,8 +2,8 @@ import { cpSync, mkdtempSync, readFileSync, rmSync, statSync, truncateSync, writ
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
-import { hasNvidiaGpu } from "../../ts/engine/device.js";
 import { ClmError, createEngine } from "../../ts/index.js";
+import { PLACEMENT } from "../support/placement.js";
 import { randomIds } from "../support/random.js";
 import { tinyCheckpoint } from "../support/tiny-checkpoints.js";
 import { tinyEngine } from "./support.js";
@@ -32,7 +32,11 @@ test("a truncated checkpoint", async () => {
   const model = await alteredCopy();
   const path = join(model, "model.safetensors");
   truncateSync(path, statSync(path).size - 100);
-  await expectError(createEngine({ model }), "INVALID_CHECKPOINT", /model\.safetensors.*truncated/);
+  await expectError(
+    createEngine({ model, ...PLACEMENT }),
+    "INVALID_CHECKPOINT",
+    /model\.safetensors.*truncated/,
+  );
 });
 
 test.each([
@@ -41,26 +45,30 @@ test.each([
   [{ num_hidden_layers: 2 }, "INVALID_CHECKPOINT", /no place for tensor layers\.2\./],
   [{ model_type: "mamba" }, "UNSUPPORTED_MODEL", /mamba/],
 ])("a config with %o", async (changes, code, message) => {
-  await expectError(createEngine({ model: await alteredCopy(changes) }), code, message);
+  await expectError(createEngine({ model: await alteredCopy(changes), ...PLACEMENT }), code, message);
 });
 
 test("a model or a cache that does not fit", async () => {
   const huge = await alteredCopy({ hidden_size: 32768, intermediate_size: 131072, num_hidden_layers: 200 });
-  await expectError(createEngine({ model: huge }), "OUT_OF_MEMORY", /does not fit.*smaller model/);
   await expectError(
-    createEngine({ model: "random:tiny", cacheBytes: 2 ** 50 }),
+    createEngine({ model: huge, ...PLACEMENT }),
+    "OUT_OF_MEMORY",
+    /does not fit.*smaller model/,
+  );
+  await expectError(
+    createEngine({ model: "random:tiny", ...PLACEMENT, cacheBytes: 2 ** 50 }),
     "OUT_OF_MEMORY",
     /Lower cacheBytes/,
   );
   await expectError(
-    createEngine({ model: "random:tiny", cacheBytes: 100 }),
+    createEngine({ model: "random:tiny", ...PLACEMENT, cacheBytes: 100 }),
     "INVALID_ARGUMENT",
     /cacheBytes is 100/,
   );
 });
 
-test.skipIf(hasNvidiaGpu())("a GPU that is not there", async () => {
-  await expect(createEngine({ model: "random:tiny", device: "cuda" })).rejects.toMatchObject({
+test("a GPU that is not there", async () => {
+  await expect(createEngine({ model: "random:tiny", device: "cuda:999" })).rejects.toMatchObject({
     code: expect.stringMatching(/ADDON_MISSING|DEVICE_UNAVAILABLE/),
   });
 });

@@ -1,9 +1,11 @@
 import { expect, test } from "vitest";
+import { commonLength } from "../../ts/cache/diff.js";
 import { openCheckpoint } from "../../ts/checkpoint/index.js";
 import { turnFlops } from "../../ts/index.js";
+import { median } from "../../ts/statistics.js";
 import { loadCodec } from "../../ts/text/index.js";
 import { randomIds } from "../support/random.js";
-import { GREEDY, tinyEngine } from "./support.js";
+import { expectSame, GREEDY, tinyEngine } from "./support.js";
 
 const engine = await tinyEngine("qwen3");
 const { vocabulary } = await loadCodec(await openCheckpoint(engine.info.model));
@@ -14,9 +16,13 @@ const complete = async (options) => {
 const messages = [{ role: "user", content: "Hello" }];
 
 test("a seed gives the same draws alone and in a batch, and another seed gives others", async () => {
-  const seeds = [1, 2, 2 ** 32 + 1, -1];
+  const seeds = [1, 2, 3, 4, 5, 6, 2 ** 32 + 1, -1];
   const batch = await Promise.all(seeds.map((seed) => complete({ seed, maxTokens: 12 })));
-  expect((await complete({ seed: 2, maxTokens: 12 })).tokens).toEqual(batch[1].tokens);
+  const agreed = [];
+  for (const [i, seed] of seeds.entries())
+    agreed.push(commonLength((await complete({ seed, maxTokens: 12 })).tokens, batch[i].tokens));
+  // On a GPU, a batch rounds differently, which now and then turns a near tie.
+  expect(engine.info.device === "cpu" ? Math.min(...agreed) : median(agreed)).toBe(12);
   expect(new Set(batch.map(({ tokens }) => tokens.join())).size).toBe(seeds.length);
   expect((await complete({})).tokens).not.toEqual((await complete({})).tokens);
 });
@@ -135,9 +141,9 @@ test("a random model has the shape's geometry and the same weights each time", a
   const run = async () => {
     const random = await tinyEngine("qwen3", { model: "random:tiny" });
     expect(random.info.family).toBe("qwen3_5");
-    return (await random.createContext().chat({ messages, maxTokens: 5, ...GREEDY })).logprobs;
+    return random.createContext().chat({ messages, maxTokens: 5, ...GREEDY });
   };
-  const logprobs = await run();
-  expect(logprobs.every(({ logprob }) => logprob < 0 && logprob > -20)).toBe(true);
-  expect(await run()).toEqual(logprobs);
+  const first = await run();
+  expect(first.logprobs.every(({ logprob }) => logprob < 0 && logprob > -20)).toBe(true);
+  expectSame(engine, await run(), first);
 });

@@ -1,15 +1,16 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
-import { hasNvidiaGpu } from "../../ts/engine/device.js";
 import { packagePath } from "../../ts/package-root.js";
+import { PLACEMENT } from "../support/placement.js";
 import { randomIds } from "../support/random.js";
 import { tinyCheckpoint } from "../support/tiny-checkpoints.js";
 import { distance, tinyEngine } from "./support.js";
 
 const model = await tinyCheckpoint("hybrid-2");
-const OPEN = `const { createEngine } = await import("clm-engine");
-  const engine = await createEngine({ model: ${JSON.stringify(model)} });`;
+const open = (options) => `const { createEngine } = await import("clm-engine");
+  const engine = await createEngine(${JSON.stringify({ model, ...PLACEMENT, ...options })});`;
+const OPEN = open({});
 const BUSY = `${OPEN}
   const request = { messages: [{ role: "user", content: "x ".repeat(3000) }], maxTokens: 9000, ignoreEos: true };
   await engine.createContext().stream(request).next();
@@ -79,24 +80,24 @@ test("a load reports its progress and can be aborted", async () => {
   await expect(aborted).rejects.toMatchObject({ code: "ABORTED" });
 });
 
-test.skipIf(hasNvidiaGpu())(
-  "every instruction set of this processor gives the same model, on any number of threads",
-  async () => {
-    const refusal = await program(`try { ${OPEN} } catch (error) { console.log(error.message) }`, {
+test("every instruction set of this processor gives the same model, on any number of threads", async () => {
+  const refusal = await program(
+    `try { ${open({ device: "cpu" })} } catch (error) { console.log(error.message) }`,
+    {
       CLM_CPU_ISA: "?",
-    });
-    const names = /choose from: (.*)\./.exec(refusal)[1].split(", ");
-    const edit = (threads) => `const { createEngine } = await import("clm-engine");
-    const context = (await createEngine({ model: ${JSON.stringify(model)}, threads: ${threads} })).createContext({ reuse: "suffix" });
+    },
+  );
+  const names = /choose from: (.*)\./.exec(refusal)[1].split(", ");
+  const edit = (threads) => `${open({ device: "cpu", threads })}
+    const context = engine.createContext({ reuse: "suffix" });
     const text = ${JSON.stringify(randomIds(700, 1))};
     await context.complete({ prompt: text, maxTokens: 1 });
     const request = { prompt: [...text.toSpliced(9, 3), 1], maxTokens: 2, temperature: 0, logprobs: 10 };
     console.log(JSON.stringify((await context.complete(request)).logprobs));`;
-    const best = JSON.parse(await program(edit(2)));
-    expect(JSON.parse(await program(edit(5)))).toEqual(best);
-    for (const name of names) {
-      const steps = JSON.parse(await program(edit(2), { CLM_CPU_ISA: name }));
-      for (const [i, step] of steps.entries()) expect(distance(step, best[i])).toBeLessThan(0.08);
-    }
-  },
-);
+  const best = JSON.parse(await program(edit(2)));
+  expect(JSON.parse(await program(edit(5)))).toEqual(best);
+  for (const name of names) {
+    const steps = JSON.parse(await program(edit(2), { CLM_CPU_ISA: name }));
+    for (const [i, step] of steps.entries()) expect(distance(step, best[i])).toBeLessThan(0.08);
+  }
+});

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { randomIds } from "../support/random.js";
 import { tinyCheckpoint } from "../support/tiny-checkpoints.js";
-import { expectCold, GREEDY, prose, tinyEngine } from "./support.js";
+import { expectCold, expectSame, GREEDY, prose, tinyEngine } from "./support.js";
 
 const chat = (...texts) => ({
   messages: texts.map((content, i) => ({ role: i % 2 ? "assistant" : "user", content })),
@@ -99,7 +99,7 @@ test("loadWeights swaps the weights and drops every cache, and a refused checkpo
   expect((await context.plan(before)).prefixTokens).toBeGreaterThan(0);
 
   const [earlier] = await Promise.all([context.chat(before), engine.loadWeights(folder)]);
-  expect(earlier.tokens).toEqual(first.tokens);
+  expectSame(engine, earlier, first);
   const swapped = await context.chat(before);
   expect(swapped.usage.prefixTokens).toBe(0);
   expect(swapped.logprobs).not.toEqual(first.logprobs);
@@ -118,9 +118,13 @@ test("contexts that outgrow the device spill to the host, and come back as they 
     for (const request of [before, after, after]) {
       for (const context of contexts) results.push(await context.chat(request));
     }
-    return results.map(({ usage, logprobs }) => ({ ...usage, firstTokenMs: 0, logprobs }));
+    return results;
   };
-  expect(await play(small)).toEqual(await play(roomy));
+  const [results, expected] = [await play(small), await play(roomy)];
+  for (const [i, result] of results.entries()) {
+    expect(result.usage).toEqual({ ...expected[i].usage, firstTokenMs: expect.any(Number) });
+    expectSame(small, result, expected[i]);
+  }
   const { pages, states } = small.stats();
   expect(Math.min(pages.spilled, states.spilled)).toBeGreaterThan(20);
 });

@@ -1,15 +1,21 @@
-import { afterAll, expect } from "vitest";
+import { afterAll, beforeEach, expect } from "vitest";
 import { createEngine, type Engine, type EngineOptions } from "../../ts/index.js";
+import { PLACEMENT } from "../support/placement.js";
 import { type TinyName, tinyCheckpoint } from "../support/tiny-checkpoints.js";
 
 export const GREEDY = { temperature: 0, logprobs: 10, ignoreEos: true };
 
 const opened: Engine[] = [];
-afterAll(() => Promise.all(opened.map((engine) => engine.close())));
+const closeFrom = (first: number) => Promise.all(opened.splice(first).map((engine) => engine.close()));
+beforeEach(() => {
+  const shared = opened.length;
+  return () => closeFrom(shared);
+});
+afterAll(() => closeFrom(0));
 
-/** An engine on a tiny checkpoint, on the GPU if there is one. It is closed after the file's tests. */
+/** An engine on a tiny checkpoint, on the GPU if there is one. It closes with the test or file that opened it. */
 export async function tinyEngine(name: TinyName, options: Partial<EngineOptions> = {}): Promise<Engine> {
-  const engine = await createEngine({ model: await tinyCheckpoint(name), cacheBytes: 2 ** 29, ...options });
+  const engine = await createEngine({ model: await tinyCheckpoint(name), ...PLACEMENT, ...options });
   opened.push(engine);
   return engine;
 }
@@ -23,20 +29,29 @@ export function distance(a, b): number {
   return gaps.length >= a.top.length / 2 ? Math.max(...gaps) : Number.POSITIVE_INFINITY;
 }
 
+const ROUNDING = 0.2;
+
 /**
- * Asserts that a result is what an empty cache gives. On the CPU that holds to the bit. On a GPU, rounding
- * depends on the batch, so replies are compared until a near tie parts them.
+ * Asserts that two results are the same. On the CPU that holds to the bit. On a GPU, rounding depends on the
+ * batch, so replies are compared until a near tie parts them.
  */
+export function expectSame(engine: Engine, result, expected): void {
+  expect(expected.logprobs.length).toBeGreaterThan(0);
+  for (const [i, step] of expected.logprobs.entries()) {
+    expect(distance(step, result.logprobs[i])).toBeLessThan(ROUNDING);
+    if (step.token !== result.tokens[i]) break;
+  }
+  if (engine.info.device === "cpu") expect(result.logprobs).toEqual(expected.logprobs);
+}
+
+/** Asserts that a result is what an empty cache gives, at its last token too, wherever the replies part. */
 export async function expectCold(engine: Engine, request, result): Promise<void> {
   await using context = engine.createContext({ reuse: "none" });
-  const cold = await ("prompt" in request ? context.complete(request) : context.chat(request));
   expect(result.usage.exact).toBe(true);
-  expect(cold.logprobs.length).toBeGreaterThan(0);
-  if (engine.info.device === "cpu") return expect(result.logprobs).toEqual(cold.logprobs);
-  for (const [i, step] of cold.logprobs.entries()) {
-    expect(distance(step, result.logprobs[i])).toBeLessThan(0.2);
-    if (step.token !== result.tokens[i]) return;
-  }
+  expectSame(engine, result, await ("prompt" in request ? context.complete(request) : context.chat(request)));
+  const prompt = [...(request.prompt ?? result.promptIds), ...result.tokens.slice(0, -1)];
+  const last = await context.complete({ prompt, maxTokens: 1, ...GREEDY });
+  expect(distance(last.logprobs[0], result.logprobs.at(-1))).toBeLessThan(ROUNDING);
 }
 
 /** Text that no other seed gives. */

@@ -1,6 +1,7 @@
 """Greedy steps in float32, each with the log-probabilities that a bfloat16 run gives the same tokens."""
 
 import random
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ PROMPT_TOKENS = 200
 PREFILL_LENGTHS = [1, 2, 3, 4, 17, 33, 63, 64, 65, 100, 127, 128, 129, 160, 192, 193]
 DECODE_LENGTHS = [5, 58, 122, PROMPT_TOKENS]
 DECODE_STEPS = 10
+LONG_STEPS = 4
 
 FACTS = " ".join(f"Box {box} holds {box * 7 % 23 + 2} apples." for box in range(1, 41))
 CHATS = [
@@ -29,10 +31,11 @@ CHATS = [
 
 
 class Reference:
-    def __init__(self, model: str | Path):
+    def __init__(self, model: str | Path, device: str = "cpu"):
         self.tokenizer = AutoTokenizer.from_pretrained(model)
-        self.exact = self.load(model, torch.float32)
-        self.rounded = self.load(model, torch.bfloat16)
+        self.size = len(self.tokenizer)
+        self.exact = self.load(model, torch.float32).to(device)
+        self.rounded = self.load(model, torch.bfloat16).to(device)
         self.stop_ids = {self.tokenizer.eos_token_id, self.exact.config.eos_token_id}
 
     @staticmethod
@@ -44,7 +47,7 @@ class Reference:
     @staticmethod
     @torch.no_grad()
     def next_logprobs(model, ids: list[int]) -> torch.Tensor:
-        output = model(torch.tensor([ids]), use_cache=False, logits_to_keep=1)
+        output = model(torch.tensor([ids], device=model.device), use_cache=False, logits_to_keep=1)
         return output.logits[0, -1].float().log_softmax(-1)
 
     def greedy(self, prompt: list[int], count: int) -> list[dict]:
@@ -52,7 +55,7 @@ class Reference:
         ids, steps = list(prompt), []
         while len(steps) < count:
             exact = self.next_logprobs(self.exact, ids)
-            token = int(exact[: len(self.tokenizer)].argmax())  # Padding is never drawn.
+            token = int(exact[: self.size].argmax())  # Padding is never drawn.
             if token in self.stop_ids and steps:
                 break
             top = exact.topk(TOP).indices
@@ -69,18 +72,19 @@ class Reference:
         return steps
 
 
-def of_tiny(folder: Path) -> dict:
-    reference = Reference(folder)
+def of_tiny(folder: Path, device: str = "cpu", long_lengths: Sequence[int] = ()) -> dict:
+    reference = Reference(folder, device)
     draw = random.Random(folder.name)
-    prompt = [draw.randrange(len(reference.tokenizer)) for _ in range(PROMPT_TOKENS)]
+    prompt = [draw.randrange(reference.size) for _ in range(max([PROMPT_TOKENS, *long_lengths]))]
 
-    def runs(lengths: list[int], count: int) -> list[dict]:
+    def runs(lengths: Sequence[int], count: int) -> list[dict]:
         return [{"length": length, "steps": reference.greedy(prompt[:length], count)} for length in lengths]
 
     return {
         "prompt": prompt,
         "prefill": runs(PREFILL_LENGTHS, 1),
         "decode": runs(DECODE_LENGTHS, DECODE_STEPS),
+        **({"long": runs(long_lengths, LONG_STEPS)} if long_lengths else {}),
     }
 
 

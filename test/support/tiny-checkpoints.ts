@@ -7,6 +7,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseConfig } from "../../ts/checkpoint/config.js";
 import { elementCount, tensorShapes } from "../../ts/checkpoint/cost.js";
+import { shapeConfig } from "../../ts/checkpoint/shapes.js";
 import type { ModelConfig, TensorEntry } from "../../ts/checkpoint/types.js";
 import { chatMlTemplate, chatMlTokenizer } from "../../ts/text/chatml.js";
 
@@ -18,6 +19,8 @@ interface Recipe {
   /** Laid out as Qwen's own files are: a nested config, a longer prefix, vision and MTP tensors. */
   multimodal?: boolean;
   shards?: number;
+  /** Of a real model's size: its matrices repeat their noise, and its tokenizer has a word for every id. */
+  fullSize?: boolean;
 }
 
 const heads = (queries: number, keys: number, size: number) => ({
@@ -87,17 +90,34 @@ const RECIPES = {
 export type TinyName = keyof typeof RECIPES;
 export const tinyNames = Object.keys(RECIPES) as TinyName[];
 
+const FULL_SIZE = {
+  "0.8b": {
+    dtype: "BF16",
+    fullSize: true,
+    config: { ...hybrid("DDDA".repeat(6), 16, 16, { rope_theta: 1e7 }), ...shapeConfig("0.8b") },
+  },
+} satisfies Record<string, Recipe>;
+
+export type CheckpointName = TinyName | keyof typeof FULL_SIZE;
+
+/** Primes. A matrix whose noise has a period longer than its columns are has no two rows alike. */
+const PERIODS = [32_771, 262_147];
+
 // "Ġ" is a space and "Ċ" a line feed. Each word is merged from the left, one letter at a time.
 const WORDS = `ĠĠĠĠ ĊĊ Ġthe Ġand Ġof Ġto Ġin Ġis Ġthat Ġfor Ġwith Ġfile Ġline Ġtest Ġ" ": ", user assistant system
   function parameter name ing er on re es ed at or en al it st Ã©`;
 
-function tokenizerJson() {
+function tokenizerJson(leastSize: number) {
   const merges = new Map<string, [string, string]>();
   for (const word of WORDS.split(/\s+/)) {
     for (let end = 1; end < word.length; end++)
       merges.set(word.slice(0, end + 1), [word.slice(0, end), word[end]]);
   }
   const tokenizer = chatMlTokenizer([...merges.values()]);
+  if (leastSize > 0) {
+    for (let id = 256 + merges.size; id < leastSize; id++)
+      tokenizer.model.vocab[tokenizer.added_tokens[id - 256 - merges.size]?.content ?? `Ġ#${id}`] = id;
+  }
   const pattern = String.raw`(?i:'s|'t)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
   const split = { type: "Split", pattern: { Regex: pattern }, behavior: "Isolated", invert: false };
   const pretokenizers = [split, { ...tokenizer.pre_tokenizer, use_regex: false }];
@@ -113,8 +133,14 @@ function noise(seed: string, count: number): Float32Array {
 }
 
 /** Chosen so that attention is sharp, every norm differs from 1, and states last from 1 to 500 tokens. */
-function initialValues(seed: string, name: string, shape: number[], config: ModelConfig): Float32Array {
-  const values = noise(`${seed}/${name}`, elementCount(shape));
+function initialValues(
+  seed: string,
+  name: string,
+  shape: number[],
+  config: ModelConfig,
+  count: number,
+): Float32Array {
+  const values = noise(`${seed}/${name}`, count);
   const around = (mean: number, spread: number) => values.map((value) => mean + spread * value);
   if (name.endsWith("A_log")) return values.map((value, head) => [-6, 0, -4, -2][head % 4] + 0.2 * value);
   if (name.endsWith("bias")) return around(0, 0.4);
@@ -124,7 +150,8 @@ function initialValues(seed: string, name: string, shape: number[], config: Mode
     const gain = /[qk]_norm/.test(name) ? 1.4 : 1;
     return around(config.zeroCenteredNorms ? gain - 1 : gain, 0.2);
   }
-  if (name.endsWith("embed_tokens.weight")) return around(0, config.tiedEmbeddings ? 0.2 : 0.5);
+  if (name.endsWith("embed_tokens.weight"))
+    return around(0, config.tiedEmbeddings ? 1.6 / Math.sqrt(shape[1]) : 0.5);
   const gain = name.startsWith("lm_head")
     ? 2
     : /[qk]_proj/.test(name)
@@ -176,7 +203,10 @@ function weightFiles(seed: string, recipe: Recipe, config: ModelConfig): Record<
   const prefix = recipe.multimodal ? "model.language_model." : "model.";
   const tensors = tensorShapes(config).map(([name, shape]): Tensor => {
     const dtype = recipe.multimodal && /A_log|linear_attn\.norm/.test(name) ? "F32" : recipe.dtype;
-    const data = encode(initialValues(seed, name, shape, config), dtype);
+    const count = elementCount(shape);
+    const period = Math.min(count, (recipe.fullSize && PERIODS.find((prime) => prime > shape[0])) || count);
+    const once = encode(initialValues(seed, name, shape, config, period), dtype);
+    const data = Buffer.alloc((once.length / period) * count, once);
     return { name: name.startsWith("lm_head") ? name : prefix + name, dtype, shape, data };
   });
   for (const name of recipe.multimodal ? ["model.visual.merger.norm.weight", "mtp.norm.weight"] : []) {
@@ -196,9 +226,9 @@ function weightFiles(seed: string, recipe: Recipe, config: ModelConfig): Record<
   return files;
 }
 
-function folderFiles(name: TinyName): Record<string, string | Buffer | object> {
-  const recipe: Recipe = RECIPES[name];
-  const tokenizer = tokenizerJson();
+function folderFiles(name: CheckpointName): Record<string, string | Buffer | object> {
+  const recipe: Recipe = { ...RECIPES, ...FULL_SIZE }[name];
+  const tokenizer = tokenizerJson(recipe.fullSize ? Number(recipe.config.vocab_size) : 0);
   const text = {
     hidden_size: 64,
     intermediate_size: 144,
@@ -224,10 +254,15 @@ function folderFiles(name: TinyName): Record<string, string | Buffer | object> {
 }
 
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
-const SOURCES = ["tiny-checkpoints.ts", "../../ts/text/chatml.ts", "../../ts/checkpoint/cost.ts"];
+const SOURCES = [
+  "tiny-checkpoints.ts",
+  "../../ts/text/chatml.ts",
+  "../../ts/checkpoint/cost.ts",
+  "../../ts/checkpoint/shapes.ts",
+];
 
 /** The folder of a tiny checkpoint, written on first use. Tests must not change it: copy it first. */
-export async function tinyCheckpoint(name: TinyName): Promise<string> {
+export async function tinyCheckpoint(name: CheckpointName): Promise<string> {
   const sources = await Promise.all(SOURCES.map((path) => readFile(here(path))));
   const root = here(
     `../../.cache/tiny/${createHash("sha1").update(Buffer.concat(sources)).digest("hex").slice(0, 12)}`,

@@ -1,0 +1,110 @@
+// The engine against `transformers`: it must lie as close to float32 as the reference's own bfloat16 run does.
+import { afterAll, beforeAll, expect, test } from "vitest";
+import type { TokenLogprob } from "../../ts/chat.js";
+import { createEngine, type Engine } from "../../ts/index.js";
+import { PLACEMENT } from "./placement.js";
+import { type CheckpointName, tinyCheckpoint } from "./tiny-checkpoints.js";
+
+/** One greedy step of the float32 reference: its choice, its 20 likeliest tokens, and both runs' values. */
+export interface Step {
+  token: number;
+  top: number[];
+  float32: number[];
+  bfloat16: number[];
+}
+
+interface Run {
+  length: number;
+  steps: Step[];
+}
+
+/** What test/reference/logprobs.py gives for a checkpoint. Each run starts from a prefix of `prompt`. */
+export interface Golden {
+  prompt: number[];
+  prefill: Run[];
+  decode: Run[];
+  long?: Run[];
+}
+
+export const GREEDY = { temperature: 0, logprobs: 20 };
+
+const rootMeanSquare = (errors: number[]) => Math.hypot(...errors) / Math.sqrt(errors.length);
+const largest = (errors: number[]) => Math.max(...errors.map(Math.abs));
+
+/** Collects the engine's errors and the bfloat16 run's on the same tokens. */
+export class Comparison {
+  readonly #ours: number[] = [];
+  readonly #theirs: number[] = [];
+  steps = 0;
+
+  /** Follows a greedy run for as long as it takes the reference's tokens. It may part only at a near tie. */
+  add(expected: Step[], actual: TokenLogprob[] = []): void {
+    for (const [index, step] of expected.entries()) {
+      const { token, top } = actual[index];
+      const shared = top.filter((entry) => step.top.includes(entry.token));
+      expect(shared.length).toBeGreaterThanOrEqual(16);
+      for (const entry of shared) {
+        const rank = step.top.indexOf(entry.token);
+        this.#ours.push(entry.logprob - step.float32[rank]);
+        this.#theirs.push(step.bfloat16[rank] - step.float32[rank]);
+      }
+      this.steps++;
+      if (token === step.token) continue;
+      const gap = step.float32[step.top.indexOf(step.token)] - step.float32[step.top.indexOf(token)];
+      expect(gap).toBeLessThan(2 * largest(step.top.map((_, i) => step.bfloat16[i] - step.float32[i])));
+      return;
+    }
+  }
+
+  /** The worst case of two independent roundings differs by chance, so it gets a margin. */
+  check(): void {
+    expect(rootMeanSquare(this.#ours)).toBeLessThanOrEqual(rootMeanSquare(this.#theirs));
+    expect(largest(this.#ours)).toBeLessThanOrEqual(1.5 * largest(this.#theirs));
+  }
+}
+
+/** Declares the tests of one checkpoint. */
+export function testParity(name: CheckpointName, { prompt, prefill, decode, long }: Golden): void {
+  let engine: Engine;
+  beforeAll(async () => {
+    engine = await createEngine({ model: await tinyCheckpoint(name), ...PLACEMENT });
+  });
+  afterAll(() => engine?.close());
+
+  async function compare(runs: Run[], reuse: "none" | "exact"): Promise<Comparison> {
+    const comparison = new Comparison();
+    const context = engine.createContext({ reuse });
+    for (const { length, steps } of runs) {
+      const result = await context.complete({
+        prompt: prompt.slice(0, length),
+        maxTokens: steps.length,
+        ...GREEDY,
+      });
+      comparison.add(steps, result.logprobs);
+    }
+    await context.close();
+    return comparison;
+  }
+
+  test("a cold prefill is as close to float32 as bfloat16 is", async () => {
+    (await compare(prefill, "none")).check();
+  });
+
+  test("so is a prefill that continues from the cache", async () => {
+    (await compare(prefill, "exact")).check();
+  });
+
+  test("so is decoding", async () => {
+    const comparison = await compare(decode, "none");
+    expect(comparison.steps).toBeGreaterThan(3 * decode.length);
+    comparison.check();
+  });
+
+  if (!long) return;
+  test.each(["none", "exact"] as const)(
+    "so are long prompts and their replies, with reuse %s",
+    async (reuse) => {
+      (await compare(long, reuse)).check();
+    },
+  );
+}
