@@ -1,6 +1,10 @@
 // Packs all that the GPU tests and benchmarks need, Node included, for a host with no network.
 import { execFileSync } from "node:child_process";
 import { copyFileSync, existsSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { basename } from "node:path";
+import { TOKENIZER } from "../bench/gpu/sizes.js";
+import { FILES } from "../ts/checkpoint/files.js";
+import { openCheckpoint } from "../ts/checkpoint/index.js";
 import { ADDON_PATHS } from "../ts/engine/addon.js";
 import { formatBytes } from "../ts/format.js";
 
@@ -35,6 +39,11 @@ mkdirSync(`${STAGE}/bin`, { recursive: true });
 mkdirSync(".offline", { recursive: true });
 run("strip", "-o", `${STAGE}/bin/node`, process.execPath);
 copyFileSync("scripts/offline-run.sh", `${STAGE}/run`);
+const { folder } = await openCheckpoint(TOKENIZER, { weights: false });
+const tokenizer = `${STAGE}/tokenizer/${basename(TOKENIZER)}`;
+mkdirSync(tokenizer, { recursive: true });
+for (const file of [FILES.config, FILES.tokenizer, FILES.tokenizerConfig])
+  copyFileSync(`${folder}/${file}`, `${tokenizer}/${file}`);
 writeFileSync(`${STAGE}/COMMIT`, execFileSync("git", ["describe", "--always", "--dirty"]));
 
 run(
@@ -44,7 +53,8 @@ run(
   ...UNUSED_FILES.map((pattern) => `--exclude=node_modules/${pattern}`),
   ...["--transform", "s,^,clm-offline/,S"],
   ...["package.json", "vitest.config.ts", "dist", "ts", "test", "node_modules", ...BINARIES],
-  ...["--directory", STAGE, "bin", "run", "COMMIT"],
+  ...["bench/gpu", "bench/peer/gpu.py"],
+  ...["--directory", STAGE, "bin", "run", "COMMIT", "tokenizer"],
 );
 rmSync(STAGE, { recursive: true });
 

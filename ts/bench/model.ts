@@ -1,7 +1,15 @@
 // Whole-model prefill and decode, through the public API.
-import type { Engine } from "../engine/engine.js";
+import type { CompletionRequest } from "../chat.js";
+import { STEP_LIMITS } from "../engine/device.js";
+import type { EngineInfo } from "../engine/types.js";
 import { Random } from "../random.js";
 import { median } from "../statistics.js";
+
+/** What the benchmark needs of an engine, or of a client of its server. */
+export interface Completer {
+  info: EngineInfo;
+  createContext(): { complete(request: CompletionRequest): Promise<unknown>; close(): Promise<void> };
+}
 
 export interface ModelSettings {
   lengths: number[];
@@ -20,7 +28,7 @@ export interface ModelRow {
 }
 
 async function measureOnce(
-  engine: Engine,
+  engine: Completer,
   length: number,
   batch: number,
   reply: number,
@@ -28,15 +36,15 @@ async function measureOnce(
 ): Promise<[number, number]> {
   const random = new Random("model", length, batch, run);
   const prompts = Array.from({ length: batch }, () =>
-    Int32Array.from({ length }, () => random.below(engine.info.vocabSize)),
+    Int32Array.from({ length: length + 1 }, () => random.below(engine.info.vocabSize)),
   );
   const contexts = prompts.map(() => engine.createContext());
-  const timeAll = async (maxTokens: number, extra: number[]): Promise<number> => {
+  const timeAll = async (maxTokens: number, promptTokens: number): Promise<number> => {
     const start = performance.now();
     await Promise.all(
       contexts.map((context, i) =>
         context.complete({
-          prompt: Int32Array.from([...prompts[i], ...extra]),
+          prompt: prompts[i].subarray(0, promptTokens),
           maxTokens,
           temperature: 0,
           ignoreEos: true,
@@ -45,30 +53,35 @@ async function measureOnce(
     );
     return (performance.now() - start) / 1000;
   };
-  const prefill = await timeAll(1, []);
+  const prefill = await timeAll(1, length);
   // The prompts are now cached, so every step of this is one token for each context.
-  const decode = await timeAll(reply, [0]);
+  const decode = await timeAll(reply, length + 1);
   await Promise.all(contexts.map((context) => context.close()));
   return [(batch * length) / prefill, (batch * reply) / decode];
 }
 
 /** Points that the model's positions or the cache cannot hold are left out, and `say` names them. */
 export async function measureModel(
-  engine: Engine,
+  engine: Completer,
   { lengths, batches, reply, runs }: ModelSettings,
   say: (progress: string) => void,
 ): Promise<ModelRow[]> {
   const { cacheBytes, pageBytes, stateBytes, maxContextTokens } = engine.info;
-  await measureOnce(engine, Math.min(64, maxContextTokens >> 1), 1, 4, 0);
+  // A GPU makes plans and graphs for each size of step, so there the warm-up takes steps of the same sizes.
+  const warmRows = engine.info.device === "cpu" ? 64 : STEP_LIMITS.cuda.rows;
   const rows: ModelRow[] = [];
   for (const length of lengths) {
     for (const batch of batches) {
-      const needed = batch * ((2 + (length + reply) / 64) * pageBytes + 2 * stateBytes);
-      const fits = length + reply < maxContextTokens && needed <= cacheBytes * (stateBytes > 0 ? 0.4 : 1);
+      const [forPages, forStates] = [batch * (2 + (length + reply) / 64) * pageBytes, 2 * batch * stateBytes];
+      const fits =
+        length + reply < maxContextTokens &&
+        forPages <= cacheBytes * (stateBytes > 0 ? 0.4 : 1) &&
+        forStates <= cacheBytes * 0.6;
       say(
         `${batch} x ${length} tokens${fits ? "" : ": skipped, since the context or the cache is too small"}`,
       );
       if (!fits) continue;
+      await measureOnce(engine, Math.min(length, Math.ceil(warmRows / batch)), batch, Math.min(4, reply), 0);
       const rates: [number, number][] = [];
       for (let run = 1; run <= runs; run++) rates.push(await measureOnce(engine, length, batch, reply, run));
       const [prefillTokensPerSecond, decodeTokensPerSecond] = [0, 1].map((i) =>

@@ -25,6 +25,8 @@ export interface Replay {
   whole: Tally;
   /** Of edited turns, or of all if none is. `total` is the median over runs of their sum; `spread` is its range. */
   firstTokenMs: { median: number; p95: number; total: number; spread: number };
+  /** The median over all requests, edited or not. */
+  overallFirstTokenMs: number;
   requestsPerSecond: number;
   /** The most that the cache held after any request, on the device and the host. Null in a dry run. */
   peakCacheBytes: number | null;
@@ -118,6 +120,7 @@ export function summarize(runs: Run[]): Replay {
       total: median(totals),
       spread: Math.max(...totals) - Math.min(...totals),
     },
+    overallFirstTokenMs: median(runs.flatMap((run) => run.outcomes.map(({ firstTokenMs }) => firstTokenMs))),
     requestsPerSecond: median(runs.map((run) => run.outcomes.length / run.seconds)),
     peakCacheBytes,
     eventLoopP99Ms: Math.max(...runs.map((run) => run.eventLoopP99Ms)),

@@ -98,6 +98,7 @@ export async function runTrials(
   policies: Record<string, ReusePolicy>,
   runs: number,
   say: (progress: string) => void,
+  onRow: (row: ReuseRow) => void = () => {},
 ): Promise<ReuseRow[]> {
   const rows: ReuseRow[] = [];
   const named = Object.entries(policies);
@@ -122,7 +123,9 @@ export async function runTrials(
         results[i].push(await play(engine, conversations, policy, trial.replyTokens));
       }
     }
-    rows.push(...named.map(([policy], i) => ({ ...trial, policy, ...summarize(results[i]) })));
+    const done = named.map(([policy], i) => ({ ...trial, policy, ...summarize(results[i]) }));
+    for (const row of done) onRow(row);
+    rows.push(...done);
   }
   return rows;
 }

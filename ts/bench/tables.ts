@@ -25,7 +25,7 @@ export interface Section {
 }
 
 /** Three significant digits, or all of a whole part that has more. */
-const figure = (value: number): string =>
+export const figure = (value: number): string =>
   Number.isFinite(value)
     ? value.toLocaleString(
         "en-US",

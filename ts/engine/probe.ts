@@ -13,8 +13,9 @@ import {
 import { chooseDevice } from "./device.js";
 import type { Step } from "./step.js";
 
-const LEAST_RUNS = 5;
-const LEAST_MS = 300;
+const BURSTS = 5;
+/** Long enough that starting the first step and reporting the last are lost in it. */
+const BURST_MS = 50;
 
 export class DeviceProbe {
   readonly name: string;
@@ -38,32 +39,38 @@ export class DeviceProbe {
     return native(() => this.#addon.measure(config, capacity));
   }
 
-  /** Runs `setup` once, then gives the milliseconds of each run of `step`, in which layers do `only` one thing. */
+  /**
+   * Runs `setup`, then gives the milliseconds of `step`, in which layers do `only` one thing. Each figure is
+   * the mean of a burst that is queued at once, so that the device always has its next step.
+   */
   async time(
     config: ModelConfig,
     capacity: Capacity,
     only: Operation,
-    setup: Step,
+    setup: Step[],
     step: Step,
   ): Promise<number[]> {
     let settle: (error: Error | null) => void = () => {};
     const device = native(
       () => new this.#addon.Device(config, capacity, { ...this.#options, only }, (error) => settle(error)),
     );
-    const run = (next: Step): Promise<number> =>
+    const run = (steps: Step[]): Promise<number> =>
       new Promise((resolve, reject) => {
         const start = performance.now();
-        settle = (error) => (error ? reject(fromNative(error)) : resolve(performance.now() - start));
-        native(() => device.submit(next));
+        let left = steps.length;
+        settle = (error) => {
+          if (error) reject(fromNative(error));
+          else if (--left === 0) resolve((performance.now() - start) / steps.length);
+        };
+        for (const next of steps) native(() => device.submit(next));
       });
     try {
       native(() => device.load(null, () => {}));
       // A decoding step becomes a CUDA graph the second time.
-      for (const warm of [setup, step, step]) await run(warm);
+      await run([...setup, step, step]);
+      const burst: Step[] = Array(Math.ceil(BURST_MS / (await run([step, step])))).fill(step);
       const times: number[] = [];
-      for (let spent = 0; times.length < LEAST_RUNS || spent < LEAST_MS; spent += times[times.length - 1]) {
-        times.push(await run(step));
-      }
+      while (times.length < BURSTS) times.push(await run(burst));
       return times;
     } finally {
       device.close();
