@@ -65,7 +65,7 @@ function save(): void {
 
 function print(tables: Table[]): void {
   for (const { title, rows, textColumns } of tables)
-    console.log(`${title}\n${formatTable(rows, textColumns)}`);
+    console.log(`${rehearse ? "REHEARSAL: " : ""}${title}\n${formatTable(rows, textColumns)}`);
 }
 
 /** Fills Triton's cache. Whatever this leaves undone, the section itself compiles. */

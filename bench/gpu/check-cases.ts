@@ -12,10 +12,8 @@ export interface Outcome {
 /** One process's worth of checks. */
 export type Task = () => Promise<Outcome[]>;
 
-// Some cases make allocations fail on purpose, and some never reach the GPU.
-const SANITIZER = "compute-sanitizer --report-api-errors no --require-cuda-init no --error-exitcode 1".split(
-  " ",
-);
+// Some cases make allocations fail on purpose.
+const SANITIZER = "compute-sanitizer --report-api-errors no --error-exitcode 1".split(" ");
 
 /** What runs the program, and what it must print to count as clean. */
 export const TOOLS = {

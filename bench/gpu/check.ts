@@ -123,7 +123,7 @@ const rows = [...new Set(chosen.map(rowOf))].map((row) => {
   const seconds = Math.max(...own.map((outcome) => outcome.seconds));
   return [row, passed === own.length ? "ok" : "FAILED", `${passed}/${own.length}`, seconds.toFixed(1)];
 });
-console.log(`\n${formatTable([["check", "", "passed", "seconds"], ...rows], 2)}`);
+console.log(`\n${formatTable([[rehearse ? "REHEARSAL" : "check", "", "passed", "seconds"], ...rows], 2)}`);
 console.log(
   `${results.length - failures.length} of ${everyName.length} checks passed and ${failures.length} failed, ` +
     `in ${process.uptime().toFixed(0)} s. ${heading(origin)}. Wrote ${path}, and the failures to ${log}.`,

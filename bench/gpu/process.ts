@@ -34,7 +34,7 @@ function endGroup(id: number): void {
 process.on("exit", () => groups.forEach(endGroup));
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 
-/** Runs a command in the package's root. It never rejects, and leaves no descendant holding the GPU. */
+/** Runs a command in the package's root. It never rejects, and ends its whole process group with it. */
 export function launch({
   command: [program, ...args],
   timeoutSeconds,
@@ -62,7 +62,14 @@ export function launch({
   createInterface(child.stdout).on("line", (line) => takeLine?.(line) || lines.push(line));
   createInterface(child.stderr).on("line", (line) => lines.push(line));
   child.on("error", (error) => lines.push(error.message));
-  child.on("exit", end);
+  child.on("exit", () => {
+    end();
+    // A descendant in a group of its own could keep the pipes open for ever.
+    const cut = setTimeout(() => {
+      for (const stream of [child.stdout, child.stderr]) stream.destroy();
+    }, 3000);
+    cut.unref();
+  });
   return new Promise((resolve) => {
     child.on("close", (status, signal) => {
       clearTimeout(timer);

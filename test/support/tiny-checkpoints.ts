@@ -186,38 +186,41 @@ interface Tensor {
   name: string;
   dtype: Dtype;
   shape: number[];
-  data: Buffer;
+  /** The data, in order. */
+  pieces: Buffer[];
 }
 
-function shardFile(tensors: Tensor[]): Buffer {
+function shardFile(tensors: Tensor[]): Buffer[] {
   const header: Record<string, object> = { __metadata__: { format: "pt" } };
   let offset = 0;
-  for (const { name, dtype, shape, data } of tensors) {
-    header[name] = { dtype, shape, data_offsets: [offset, offset + data.length] };
-    offset += data.length;
+  for (const { name, dtype, shape, pieces } of tensors) {
+    const end = pieces.reduce((total, { length }) => total + length, offset);
+    header[name] = { dtype, shape, data_offsets: [offset, end] };
+    offset = end;
   }
-  return safetensorsFile(header, Buffer.concat(tensors.map((tensor) => tensor.data)));
+  return [safetensorsFile(header, Buffer.alloc(0)), ...tensors.flatMap(({ pieces }) => pieces)];
 }
 
-function weightFiles(seed: string, recipe: Recipe, config: ModelConfig): Record<string, Buffer | object> {
+function weightFiles(seed: string, recipe: Recipe, config: ModelConfig): Record<string, Buffer[] | object> {
   const prefix = recipe.multimodal ? "model.language_model." : "model.";
   const tensors = tensorShapes(config).map(([name, shape]): Tensor => {
     const dtype = recipe.multimodal && /A_log|linear_attn\.norm/.test(name) ? "F32" : recipe.dtype;
     const count = elementCount(shape);
     const period = Math.min(count, (recipe.fullSize && PERIODS.find((prime) => prime > shape[0])) || count);
     const once = encode(initialValues(seed, name, shape, config, period), dtype);
-    const data = Buffer.alloc((once.length / period) * count, once);
-    return { name: name.startsWith("lm_head") ? name : prefix + name, dtype, shape, data };
+    const rest = once.subarray(0, (once.length / period) * (count % period));
+    const pieces = [...Array(Math.floor(count / period)).fill(once), rest];
+    return { name: name.startsWith("lm_head") ? name : prefix + name, dtype, shape, pieces };
   });
   for (const name of recipe.multimodal ? ["model.visual.merger.norm.weight", "mtp.norm.weight"] : []) {
-    tensors.push({ name, dtype: "BF16", shape: [16], data: encode(noise(name, 16), "BF16") });
+    tensors.push({ name, dtype: "BF16", shape: [16], pieces: [encode(noise(name, 16), "BF16")] });
   }
   const { shards } = recipe;
   if (!shards) return { "model.safetensors": shardFile(tensors) };
   const fileOf = (index: number) =>
     `model.safetensors-0000${(index % shards) + 1}-of-0000${shards}.safetensors`;
   const weight_map = Object.fromEntries(tensors.map(({ name }, index) => [name, fileOf(index)]));
-  const files: Record<string, Buffer | object> = {
+  const files: Record<string, Buffer[] | object> = {
     "model.safetensors.index.json": { metadata: {}, weight_map },
   };
   for (const file of new Set(Object.values(weight_map))) {
@@ -226,7 +229,7 @@ function weightFiles(seed: string, recipe: Recipe, config: ModelConfig): Record<
   return files;
 }
 
-function folderFiles(name: CheckpointName): Record<string, string | Buffer | object> {
+function folderFiles(name: CheckpointName): Record<string, string | Buffer[] | object> {
   const recipe: Recipe = { ...RECIPES, ...FULL_SIZE }[name];
   const tokenizer = tokenizerJson(recipe.fullSize ? Number(recipe.config.vocab_size) : 0);
   const text = {
@@ -273,7 +276,7 @@ export async function tinyCheckpoint(name: CheckpointName): Promise<string> {
   await mkdir(root, { recursive: true });
   const draft = await mkdtemp(`${folder}.draft-`);
   for (const [file, content] of Object.entries(folderFiles(name))) {
-    const raw = typeof content === "string" || Buffer.isBuffer(content);
+    const raw = typeof content === "string" || Array.isArray(content);
     await writeFile(join(draft, file), raw ? content : JSON.stringify(content, null, 1));
   }
   await rename(draft, folder).catch(async (error) => {
