@@ -162,6 +162,12 @@ function initialValues(
   return around(0, gain / Math.sqrt(shape[1]));
 }
 
+/** In a deep random model each layer amplifies rounding, which would hide small faults, so later ones add less. */
+function damping(name: string): number {
+  const layer = /^layers\.(\d+)\..*\.(o|out|down)_proj/.exec(name)?.[1] ?? 0;
+  return 1 / (1 + Number(layer)) ** 0.75;
+}
+
 /** Narrows by dropping bits, which is as good as rounding for noise. */
 function encode(values: Float32Array, dtype: Dtype): Buffer {
   if (dtype === "F32") return Buffer.from(values.buffer);
@@ -207,7 +213,11 @@ function weightFiles(seed: string, recipe: Recipe, config: ModelConfig): Record<
     const dtype = recipe.multimodal && /A_log|linear_attn\.norm/.test(name) ? "F32" : recipe.dtype;
     const count = elementCount(shape);
     const period = Math.min(count, (recipe.fullSize && PERIODS.find((prime) => prime > shape[0])) || count);
-    const once = encode(initialValues(seed, name, shape, config, period), dtype);
+    const gain = recipe.fullSize ? damping(name) : 1;
+    const once = encode(
+      initialValues(seed, name, shape, config, period).map((value) => gain * value),
+      dtype,
+    );
     const rest = once.subarray(0, (once.length / period) * (count % period));
     const pieces = [...Array(Math.floor(count / period)).fill(once), rest];
     return { name: name.startsWith("lm_head") ? name : prefix + name, dtype, shape, pieces };
