@@ -64,14 +64,14 @@ export function goalsOf({ kernels, models, reuse, serving }: Figures, card: stri
       360,
       "µs",
       time("attention, decode", `32 x ${8 * K}`),
-      quoted(356, "aiconfigurator's database"),
+      quoted(356, "best published"),
     ),
     atMost(
       "Paged decode attention, 1 × 1K",
       7,
       "µs",
       time("attention, decode", `1 x ${K}`),
-      quoted(14.7, "aiconfigurator's database"),
+      quoted(14.7, "best published"),
     ),
     atMost(
       "DeltaNet prefill, 8K, with checkpoints",

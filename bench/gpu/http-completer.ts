@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Completer } from "../../ts/bench/model.js";
 import type { EngineInfo } from "../../ts/engine/types.js";
 
-/** The server at `url`, for the model benchmark. Its contexts expire by themselves. */
+/** The server at `url`, for the model benchmark. Its contexts last as long as it does. */
 export function httpCompleter(url: string, info: EngineInfo): Completer {
   return {
     info,

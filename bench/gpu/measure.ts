@@ -54,8 +54,11 @@ async function models(): Promise<void> {
       }
     };
     await measure(engine, "API", sizes.shapes[shape].api);
-    await using server = await serve(engine, { port: 0 });
-    await measure(httpCompleter(server.url, engine.info), "HTTP", sizes.shapes[shape].http);
+    for (const point of sizes.shapes[shape].http) {
+      // Closing a server frees its contexts.
+      await using server = await serve(engine, { port: 0 });
+      await measure(httpCompleter(server.url, engine.info), "HTTP", [point]);
+    }
   }
 }
 

@@ -78,6 +78,8 @@ export function testParity(name: CheckpointName, { prompt, prefill, decode, long
       const result = await context.complete({
         prompt: prompt.slice(0, length),
         maxTokens: steps.length,
+        // The reference goes on after a first token that is a stop.
+        ignoreEos: true,
         ...GREEDY,
       });
       comparison.add(steps, result.logprobs);
