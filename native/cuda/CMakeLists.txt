@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.18)
 # spelled out because older CMake does not know "90a".
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 project(clm_cuda LANGUAGES CXX CUDA)
-find_package(CUDAToolkit 12.0 REQUIRED)
+find_package(CUDAToolkit 12.5 REQUIRED)
 find_package(Threads REQUIRED)
 set(CLM_GPU_TARGETS
     "SHELL:-gencode arch=compute_80,code=sm_80"
@@ -24,9 +24,10 @@ get_filename_component(NATIVE "${CMAKE_CURRENT_SOURCE_DIR}" DIRECTORY)
 
 file(GLOB BACKEND_SOURCES CONFIGURE_DEPENDS *.cc kernels/*.cu "${NATIVE}/model/*.cc")
 add_library(clm_backend OBJECT ${BACKEND_SOURCES})
-target_include_directories(clm_backend PRIVATE ptx)
+target_include_directories(clm_backend PUBLIC ptx)
 # Line information costs no speed, and lets compute-sanitizer and profilers name source lines.
-target_compile_options(clm_backend PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${CLM_GPU_TARGETS};-lineinfo>")
+# Warning 177 calls the helpers of Hopper's kernels unused while compiling for Ampere.
+target_compile_options(clm_backend PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:${CLM_GPU_TARGETS};-lineinfo;-diag-suppress=177>")
 target_link_libraries(clm_backend PUBLIC CUDA::cudart_static CUDA::cublasLt Threads::Threads)
 
 file(GLOB ADDON_SOURCES CONFIGURE_DEPENDS "${NATIVE}/addon/*.cc")
@@ -37,7 +38,7 @@ target_compile_definitions(clm_cuda PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS)
 target_link_libraries(clm_cuda PRIVATE clm_backend)
 
 # The comparison with the CPU back end, on a real GPU. Only built on request: -T clm_compare.
-file(GLOB COMPARE_SOURCES CONFIGURE_DEPENDS "${NATIVE}/../test/native/*.cc")
+file(GLOB COMPARE_SOURCES CONFIGURE_DEPENDS "${NATIVE}/../test/native/*.c[cu]")
 if(COMPARE_SOURCES)
   file(GLOB CPU_SOURCES CONFIGURE_DEPENDS "${NATIVE}/cpu/*.cc")
   list(FILTER CPU_SOURCES EXCLUDE REGEX "/entry\\.cc$")

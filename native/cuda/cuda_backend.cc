@@ -1,14 +1,15 @@
 // The CUDA back end. All work goes to one stream, so steps, uploads and weight writes run in the order
 // in which they were asked for, and a step is queued without waiting for the one before it.
 #include <algorithm>
+#include <cstdlib>
 
 #include "../model/backend.h"
 #include "graphs.h"
-#include "host_store.h"
 #include "kernels/kernels.h"
 #include "layout.h"
 #include "products.h"
 #include "runtime.h"
+#include "transfers.h"
 
 namespace clm {
 namespace gpu {
@@ -22,9 +23,10 @@ size_t firstPlanBytes(const Capacity& capacity) {
 class CudaBackend final : public Backend {
  public:
   // `device` is current.
-  CudaBackend(const Config& config, const Capacity& capacity, int device)
+  CudaBackend(const Config& config, const Capacity& capacity, int device, const Chip& chip)
       : config_(config), capacity_(capacity), device_(device) {
     for (int i = 0; i < kMaxStepsInFlight; i++) results_.emplace_back(capacity.lanes * sizeof(Draw));
+    frame_.chip = chip;
     frame_.shape = shapeOf(config, capacity);
     frame_.memory = layOutMemory(config, capacity, [this](size_t bytes, BufferKind kind) {
       return allocate(bytes, kind == BufferKind::kZeroed);
@@ -69,15 +71,16 @@ class CudaBackend final : public Backend {
 
   PendingStep start(const Step& step, const std::function<void()>& forward) override {
     enter();
-    const PackedStep packed(step, config_, capacity_);
+    const PackedStep packed(step, config_, capacity_, frame_.chip);
     reservePlan(packed.bytes());
     frame_.plan = packed.write(planImage_, plan_.get());
     upload(plan_.get(), planImage_.data(), planImage_.size());
     stepRows_ = int(step.tokens.size());
 
-    for (const Transfer& each : step.transfers) transfer(each);
+    transfers_.begin(step, frame_, stream_.get(), stepRows_ > 0 && !packed.replayable());
     moveTokens(stream_.get(), frame_);
     if (stepRows_ > 0) runForward(forward, packed.replayable());
+    transfers_.finish(stream_.get());
     // A pass that was abandoned may never have named the head.
     if (!step.samples.empty() && head_.data) drawSamples(step.samples);
     return returnDraws(step.samples.size());
@@ -86,6 +89,8 @@ class CudaBackend final : public Backend {
   void embed(const Matrix& table) override { gpu::embed(pass_, frame_, table); }
 
   void project(Vector norm, const Matrix& weights, Vector bias) override {
+    if (isThin(frame_.plan.rows.count))
+      return projectThin(norm, weights, bias, ThinResult::kRounded, frame_.memory.projected);
     normalizeRows(pass_, frame_, norm, bias, weights.rows);
     products_.multiply(pass_, frame_.memory.projected, frame_.memory.normed, frame_.plan.rows.count, weights,
                        bias != nullptr);
@@ -98,21 +103,24 @@ class CudaBackend final : public Backend {
   }
 
   void deltaNet(const DeltaNetWeights& weights) override {
+    transfers_.bringLayer(weights.index, pass_);
     convolve(pass_, frame_, weights);
     solveChunks(pass_, frame_, weights);
     scanChunks(pass_, frame_, weights.index);
-    stepDeltaRule(pass_, frame_, weights);
     gateDeltaNet(pass_, frame_, weights.norm);
+    stepDeltaNet(pass_, frame_, weights);
   }
 
   void gatedMlp(Vector norm, const Matrix& weights) override {
+    if (isThin(frame_.plan.rows.count))
+      return projectThin(norm, weights, nullptr, ThinResult::kGated, frame_.memory.mixed);
     project(norm, weights, nullptr);
     gateMlp(pass_, frame_);
   }
 
   void addOutput(const Matrix& weights) override {
-    products_.multiply(pass_, frame_.memory.residual, frame_.memory.mixed, frame_.plan.rows.count, weights,
-                       true);
+    multiplyToFloat(pass_, frame_.memory.residual, frame_.memory.mixed, frame_.plan.rows.count, weights,
+                    true);
   }
 
   // What sampling launches depends on the step's settings, so it stays out of the graphs: `start` does
@@ -159,20 +167,22 @@ class CudaBackend final : public Backend {
     return values;
   }
 
-  // A state's recurrent part and its window lie apart on the device, and one after the other on the host.
-  void transfer(const Transfer& transfer) {
-    char* host = (transfer.isState ? hostStates_ : hostPages_).slot(transfer.hostSlot);
-    const auto copy = [&](auto* pool, size_t elements) {
-      void* device = pool + transfer.deviceSlot * elements;
-      const size_t bytes = elements * sizeof(*pool);
-      check(transfer.toHost ? cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream_.get())
-                            : cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream_.get()),
-            "move the cache between the GPU and the host");
-      host += bytes;
-    };
-    if (!transfer.isState) return copy(frame_.memory.pages, config_.pageElements());
-    copy(frame_.memory.recurrent, frame_.shape.deltaNetLayers * config_.recurrentElements());
-    copy(frame_.memory.windows, frame_.shape.deltaNetLayers * config_.convElements());
+  static bool isThin(int rows) { return rows <= VARIANT("THIN", kThinRows); }
+
+  void projectThin(Vector norm, const Matrix& weights, Vector bias, ThinResult result, bf16* output) {
+    const int rows = frame_.plan.rows.count;
+    const bool norms = thinProductCanNorm(rows, weights.cols);
+    if (!norms) normalizeRows(pass_, frame_, norm);
+    multiplyThin(pass_, frame_,
+                 {weights, rows, frame_.memory.normed, norms ? norm : nullptr, bias, result, output});
+  }
+
+  void multiplyToFloat(cudaStream_t stream, float* output, const bf16* input, int rows, const Matrix& weights,
+                       bool adds) {
+    if (!isThin(rows)) return products_.multiply(stream, output, input, rows, weights, adds);
+    multiplyThin(
+        stream, frame_,
+        {weights, rows, input, nullptr, nullptr, adds ? ThinResult::kAdded : ThinResult::kFloat, output});
   }
 
   // One buffer serves both steps in flight: the second's upload is queued behind the first's kernels.
@@ -199,7 +209,7 @@ class CudaBackend final : public Backend {
     const cudaStream_t stream = stream_.get();
     const auto any = [&](auto needs) { return std::any_of(samples.begin(), samples.end(), needs); };
     normalizeSamples(stream, frame_, finalNorm_);
-    products_.multiply(stream, frame_.memory.logits, frame_.memory.normed, int(samples.size()), head_, false);
+    multiplyToFloat(stream, frame_.memory.logits, frame_.memory.normed, int(samples.size()), head_, false);
     if (any([](const Sample& sample) { return sample.seenCount >= 0; })) replaceSeen(stream, frame_);
     if (any(needsSurvey)) surveyLogits(stream, frame_);
     for (const Cut cut : {Cut::kTopK, Cut::kTopP}) {
@@ -232,8 +242,7 @@ class CudaBackend final : public Backend {
 
   Stream stream_ = createStream();
   Uploader uploader_;
-  HostStore hostPages_{config_.pageElements() * sizeof(bf16), capacity_.hostPages};
-  HostStore hostStates_{config_.stateBytes(), capacity_.hostStates};
+  Transfers transfers_{config_, capacity_};
   std::vector<Mailbox> results_;
   int nextResult_ = 0;
   Products products_;
@@ -277,8 +286,11 @@ std::unique_ptr<Backend> createBackend(const Config& config, const Capacity& cap
                                        const BackendOptions& options) {
   // A model that no GPU can run is refused as such, with or without one.
   gpu::shapeOf(config, capacity);
-  gpu::openDevice(options.device);
-  return std::make_unique<gpu::CudaBackend>(config, capacity, options.device);
+  const cudaDeviceProp card = gpu::openDevice(options.device);
+  const char* portable = std::getenv("CLM_CUDA_PORTABLE");
+  const gpu::Chip chip = {card.major == 9 && !(portable && portable == std::string("1")),
+                          card.multiProcessorCount};
+  return std::make_unique<gpu::CudaBackend>(config, capacity, options.device, chip);
 }
 
 }  // namespace clm

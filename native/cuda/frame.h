@@ -23,14 +23,13 @@ struct Shape {
   int hiddenSize, mlpSize, vocabSize, sampledTokens;
   float normEpsilon;
 
-  int attentionLayers, queryHeads, kvHeads, headSize, queryStride, attentionWidth;
+  int pages, attentionLayers, queryHeads, kvHeads, group, headSize, queryStride, attentionWidth;
   int rotaryPairs, originsPerPage;
   float ropeAmplitude;
   bool outputGate;
 
   int deltaNetLayers, keyHeads, valueHeads, convChannels, deltaNetWidth;
 
-  CLM_SCALAR int group() const { return queryHeads / kvHeads; }
   CLM_SCALAR int slices() const { return divideUp(vocabSize, kSliceTokens); }
   CLM_SCALAR int seenWords() const { return divideUp(vocabSize, 32); }
   // A query's partial result: its weighted values, its highest score, the sum of its weights, padding.
@@ -74,8 +73,9 @@ struct Memory {
   bf16* projected;
   bf16* prepared;  // rotated queries, or convolved q, k and v
   bf16* mixed;
-  float* partials;    // [partial buffer][kv head][kPrefillQueries][partialWidth]
-  SolvedRow* solved;  // [row][value head]
+  float* partials;          // [partial buffer][kv head][kMostQueries][partialWidth]
+  uint32_t* windowReaders;  // [single][key head], zero between launches
+  SolvedRow* solved;        // [row][value head]
 
   float* logits;          // [sample][vocabSize]
   SliceResult* slices;    // [sample][slice]
@@ -86,14 +86,17 @@ struct Memory {
 };
 
 struct Frame {
+  Chip chip;
   Shape shape;
   Memory memory;
   Plan plan;
 
   // One head's keys in a page. Its values follow them; in a page of origins, those take both places.
   CLM_SCALAR bf16* keys(int page, int layer, int kvHead) const {
-    const size_t head = (size_t(page) * shape.attentionLayers + layer) * shape.kvHeads + kvHead;
-    return memory.pages + head * 2 * valuesOffset();
+    return memory.pages + keysTile(page, layer, kvHead) * valuesOffset();
+  }
+  CLM_SCALAR size_t keysTile(int page, int layer, int kvHead) const {
+    return 2 * ((size_t(page) * shape.attentionLayers + layer) * shape.kvHeads + kvHead);
   }
   CLM_SCALAR int valuesOffset() const { return kPageTokens * shape.headSize; }
   CLM_SCALAR bf16* keyAt(int slot, int layer, int kvHead) const {

@@ -1,28 +1,49 @@
 // Where pages and states lie while they are off the device.
 #pragma once
 
+#include <condition_variable>
+#include <mutex>
+#include <thread>
 #include <vector>
 
 #include "runtime.h"
 
 namespace clm::gpu {
 
-// Slots of one size in host memory. Pinning is slow and takes memory from the whole host, so it is done
-// a block at a time, when a slot of the block is first used.
+// Slots of one size in host memory, which are used from the lowest up. Pinning takes memory from the whole
+// host and is far slower than a copy, so a thread does it a block at a time, some way ahead of need.
 class HostStore {
  public:
+  // The device that will use it is current.
   HostStore(size_t slotBytes, int slots);
+  ~HostStore();
+
+  // Says that the first slots will soon be needed.
+  void prepare() { want(0); }
   char* slot(int index);
 
  private:
-  struct Block {
-    PinnedMemory pinned;
-    std::unique_ptr<char[]> pageable;  // if the host would pin no more: slower, but just as right
+  struct Release {
+    size_t bytes;
+    bool pinned;
+    void operator()(char* memory) const;
   };
+  using Block = std::unique_ptr<char, Release>;
+
+  void want(size_t block);
+  void pinBlocks();
 
   const size_t slotBytes_;
   const int slotsPerBlock_;
-  std::vector<Block> blocks_;
+  const size_t mostBlocks_;
+  int device_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Block> blocks_;  // null where the host had no memory
+  size_t wanted_ = 0;
+  bool closing_ = false;
+  std::thread pinner_;
 };
 
 }  // namespace clm::gpu

@@ -36,9 +36,11 @@ Shape shapeOf(const Config& config, const Capacity& capacity) {
   shape.sampledTokens = capacity.sampledTokens;
   shape.normEpsilon = config.normEpsilon;
 
+  shape.pages = capacity.pages;
   shape.attentionLayers = config.count(LayerKind::kAttention);
   shape.queryHeads = config.queryHeads;
   shape.kvHeads = config.kvHeads;
+  shape.group = config.queryHeads / config.kvHeads;
   shape.headSize = headSize;
   shape.queryStride = config.queryStride();
   shape.attentionWidth = config.attentionWidth();
@@ -77,7 +79,8 @@ Memory layOutMemory(const Config& config, const Capacity& capacity,
   take(memory.projected, rows * std::max({shape.attentionWidth, shape.deltaNetWidth, 2 * shape.mlpSize}));
   take(memory.prepared, rows * std::max(queryWidth, shape.convChannels));
   take(memory.mixed, rows * std::max({queryWidth, shape.valueHeads * kDeltaSize, shape.mlpSize}));
-  take(memory.partials, size_t(maxParts(config)) * shape.kvHeads * kPrefillQueries * shape.partialWidth());
+  take(memory.partials, size_t(partialBuffers(config)) * shape.kvHeads * kMostQueries * shape.partialWidth());
+  take(memory.windowReaders, rows * shape.keyHeads, BufferKind::kZeroed);
   take(memory.solved, rows * shape.valueHeads);
 
   take(memory.logits, lanes * shape.vocabSize);

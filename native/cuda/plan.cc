@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cstring>
 
+#include "attention_plan.h"
+
 namespace clm::gpu {
 namespace {
 
 // Past this many rows a step is long enough to hide its launches.
 constexpr int kMaxGraphRows = 256;
-// A prefill part writes 64 rows of floats, which is worth it only over several pages.
-constexpr int kMinPrefillPages = 4;
 
 int bucketOf(int rows) {
   if (rows <= 2) return rows;
@@ -23,10 +23,11 @@ size_t alignedBytes(const std::vector<T>& list) {
 
 }  // namespace
 
-int maxParts(const Config& config) { return std::max(1, kAttentionBlocks / config.kvHeads); }
-
-PackedStep::PackedStep(const Step& step, const Config& config, const Capacity& capacity)
-    : step_(step), saves_(step.saves) {
+PackedStep::PackedStep(const Step& step, const Config& config, const Capacity& capacity, const Chip& chip)
+    : step_(step),
+      decode_(planDecode(step, config)),
+      prefill_(planPrefill(step, config, chip)),
+      saves_(step.saves) {
   const bool recurs = config.count(LayerKind::kDeltaNet) > 0;
   for (const Segment& segment : step.segments) {
     for (int i = 0; i < segment.rows; i++) {
@@ -37,57 +38,18 @@ PackedStep::PackedStep(const Step& step, const Config& config, const Capacity& c
     }
     if (recurs) planDeltaNet(segment);
   }
-  planAttention(decode_, true, config);
-  planAttention(prefill_, false, config);
 
   const int rows = int(rows_.size());
   replayable_ = rows > 0 && rows <= kMaxGraphRows && rows == int(step.segments.size());
   if (replayable_) pad(config, capacity);
 }
 
-void PackedStep::planAttention(AttentionLists& lists, bool decode, const Config& config) {
-  const int group = config.queryHeads / config.kvHeads;
-  const int tileQueries = decode ? kDecodeQueries : kPrefillQueries;
-  std::vector<AttentionTask> tiles;
-  int64_t totalPages = 0;
-  for (const Segment& segment : step_.segments) {
-    if ((segment.rows == 1) != decode) continue;
-    for (int first = 0; first < segment.rows * group; first += tileQueries) {
-      const int queries = std::min(tileQueries, segment.rows * group - first);
-      const int pages = (segment.position + (first + queries - 1) / group) / kPageTokens + 1;
-      tiles.push_back({segment.firstRow, segment.position, segment.table, first, queries, 0, pages, 1, 0});
-      totalPages += pages;
-    }
-  }
-
-  // Each tile gets its share of the parts, so a long context among short ones gets most of the card.
-  // Rounding down keeps a few blocks from being left over for a second wave.
-  int partials = 0;
-  for (AttentionTask task : tiles) {
-    const int64_t pages = task.endPage;
-    const int64_t share = pages * maxParts(config) / totalPages;
-    task.parts = std::max(1, int(std::min(share, decode ? pages : pages / kMinPrefillPages)));
-    for (int part = 0; part < task.parts; part++) {
-      task.firstPage = int(pages * part / task.parts);
-      task.endPage = int(pages * (part + 1) / task.parts);
-      if (task.parts > 1) task.partial = partials++;
-      if (task.parts > 1 && part == 0) lists.merges.push_back(task);
-      lists.tasks.push_back(task);
-    }
-  }
-  // Blocks start in order, and short ones fill the end best.
-  std::stable_sort(lists.tasks.begin(), lists.tasks.end(),
-                   [](const AttentionTask& a, const AttentionTask& b) {
-                     return a.endPage - a.firstPage > b.endPage - b.firstPage;
-                   });
-}
-
 void PackedStep::planDeltaNet(const Segment& segment) {
-  for (int offset = 0; offset < segment.rows; offset += kSpanRows) spans_.push_back({segment, offset});
   if (segment.rows == 1) {
     singles_.push_back(segment);
     return;
   }
+  for (int offset = 0; offset < segment.rows; offset += kSpanRows) spans_.push_back({segment, offset});
   const int firstChunk = int(chunks_.size());
   const int endRow = segment.firstRow + segment.rows, endSave = segment.firstSave + segment.saves;
   for (int row = segment.firstRow, save = segment.firstSave; row < endRow;) {
@@ -105,9 +67,8 @@ void PackedStep::pad(const Config& config, const Capacity& capacity) {
   const int rows = std::min(bucketOf(int(rows_.size())), capacity.rows);
   const int tiles = rows * divideUp(config.queryHeads / config.kvHeads, kDecodeQueries);
   rows_.resize(rows, {0, 0, -1});
-  decode_.tasks.resize(tiles + maxParts(config));
+  decode_.tasks.resize(tiles + maxDecodeParts(config));
   decode_.merges.resize(tiles);
-  spans_.resize(rows);
   singles_.resize(rows);
   saves_.resize(capacity.states);  // no slot is saved twice
 }
@@ -118,12 +79,12 @@ void PackedStep::forEachList(Plan& plan, Visit visit) const {
   visit(plan.rows, rows_);
   visit(plan.decode.tasks, decode_.tasks);
   visit(plan.decode.merges, decode_.merges);
-  visit(plan.spans, spans_);
   visit(plan.singles, singles_);
   visit(plan.saves, saves_);
   visit(plan.tables, step_.tables);
   visit(plan.prefill.tasks, prefill_.tasks);
   visit(plan.prefill.merges, prefill_.merges);
+  visit(plan.spans, spans_);
   visit(plan.chunks, chunks_);
   visit(plan.scans, scans_);
   visit(plan.moves, step_.moves);

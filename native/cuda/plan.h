@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
+#define VARIANT(name, fallback) (getenv("V_" name) ? atoi(getenv("V_" name)) : fallback)
 #include <vector>
 
 #include "../model/numeric.h"
@@ -10,15 +12,22 @@
 namespace clm::gpu {
 
 // Queries that one attention block takes: 16 for each warp in prefill, 16 in all in decode.
-constexpr int kPrefillQueries = 64;
-constexpr int kDecodeQueries = 16;
-// Attention splits long key ranges until up to this many blocks have work: two for each multiprocessor
-// of a large card.
+constexpr int kPrefillQueries = 64, kHopperQueries = 128, kDecodeQueries = 16;
+constexpr int kMostQueries = kHopperQueries;
+// Decode splits long key ranges until up to this many blocks have work: two for each multiprocessor of a
+// large card.
 constexpr int kAttentionBlocks = 256;
 constexpr int kSpanRows = 16;
 constexpr int kChunkRows = 32;
 
 CLM_SCALAR constexpr int divideUp(int count, int size) { return (count + size - 1) / size; }
+
+struct Chip {
+  bool hopper;  // whether Hopper's own kernels are used
+  int multiprocessors;
+
+  int prefillQueries() const { return hopper ? kHopperQueries : kPrefillQueries; }
+};
 
 struct Row {
   int32_t token;  // as in Step::tokens
@@ -37,7 +46,7 @@ struct AttentionTask {
   int32_t parts, partial;
 };
 
-// Up to kSpanRows rows of a segment for the convolution, from `offset` rows into it.
+// Up to kSpanRows rows of a segment of several, for the convolution, from `offset` rows into it.
 struct Span {
   Segment segment;
   int32_t offset;
@@ -81,8 +90,12 @@ struct Plan {
   List<int32_t> seen;
 };
 
-// The most tasks of one launch of attention that share their queries, and so the number of partial buffers.
-int maxParts(const Config& config);
+// The most tasks of one launch of attention that share their queries with another.
+int partialBuffers(const Config& config);
+
+struct AttentionLists {
+  std::vector<AttentionTask> tasks, merges;
+};
 
 // A step's lists, packed for one copy to the device.
 //
@@ -91,7 +104,7 @@ int maxParts(const Config& config);
 // the lengths of the contexts, so one recorded graph serves all steps of that size.
 class PackedStep {
  public:
-  PackedStep(const Step& step, const Config& config, const Capacity& capacity);
+  PackedStep(const Step& step, const Config& config, const Capacity& capacity, const Chip& chip);
 
   bool replayable() const { return replayable_; }
   size_t bytes() const;
@@ -99,11 +112,6 @@ class PackedStep {
   Plan write(std::vector<char>& image, const void* device) const;
 
  private:
-  struct AttentionLists {
-    std::vector<AttentionTask> tasks, merges;
-  };
-
-  void planAttention(AttentionLists& lists, bool decode, const Config& config);
   void planDeltaNet(const Segment& segment);
   void pad(const Config& config, const Capacity& capacity);
   template <class Visit>

@@ -60,13 +60,16 @@ Stream createStream() {
   return Stream(stream);
 }
 
+Event createEvent() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventBlockingSync | cudaEventDisableTiming), "create an event");
+  return Event(event);
+}
+
 Mailbox::Mailbox(size_t bytes) {
   void* memory = nullptr;
   check(cudaMallocHost(&memory, bytes), "pin host memory");
   memory_.reset(memory);
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventBlockingSync | cudaEventDisableTiming), "create an event");
-  returned_.reset(event);
 }
 
 void Mailbox::lendTo(cudaStream_t stream) {

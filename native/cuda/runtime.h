@@ -34,6 +34,7 @@ using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 
 DeviceMemory allocateDevice(size_t bytes);
 Stream createStream();
+Event createEvent();
 
 // Pinned host memory, and the event that says when the device has finished with it.
 class Mailbox {
@@ -47,7 +48,7 @@ class Mailbox {
 
  private:
   PinnedMemory memory_;
-  Event returned_;
+  Event returned_ = createEvent();
 };
 
 // Copies host memory to the device in stream order through two pinned buffers, so that the host fills

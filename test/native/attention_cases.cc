@@ -97,6 +97,15 @@ const Case splitPrefill("attention: prefill split over long contexts", [] {
   }
 });
 
+const Case manyTasks("attention: more prefill tasks than the card has multiprocessors", [] {
+  Config config = gated(denseConfig({64, 4, 13, 16}));
+  config.layers.resize(1);
+  AttentionTwins twins(config);
+  Sequence sequences[3];
+  for (int i = 0; i < 3; i++) twins.extend(sequences[i], 139 + 9 * i);
+  twins.check();
+});
+
 const Case splitDecode("attention: decode of one long context among short ones", [] {
   AttentionTwins twins(gated(denseConfig({128, 4, 2, 32})));
   Sequence source;

@@ -27,7 +27,7 @@ export async function buildShim(): Promise<void> {
 /** The cases in a folder's sources. Reading them there lets tests be listed, and skipped, unbuilt. */
 export function caseNames(folder: string): string[] {
   return readdirSync(join(ROOT, folder))
-    .filter((file) => file.endsWith("_cases.cc"))
+    .filter((file) => /_cases\.c[cu]$/.test(file))
     .flatMap((file) => [
       ...readFileSync(join(ROOT, folder, file), "utf8").matchAll(/const Case \w+\(\s*"(.+?)"/g),
     ])

@@ -35,7 +35,7 @@ struct DeltaTwins : Twins {
 void raggedSteps(const Config& config) {
   DeltaTwins twins(config);
   Sequence a, b, c, d;
-  twins.extend(a, 131);
+  twins.extend(a, 195);
   twins.extend(b, 1);
   twins.extend(c, 2);
   twins.extend(d, 32);

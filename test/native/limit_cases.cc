@@ -42,7 +42,7 @@ const Case tooLarge("limits: a pool or a matrix that does not fit, and a run aft
 
 const Case farAddresses("limits: pages and states past 2^32 elements", [] {
   const Config config = hybridConfig(16, 3, {256, 4, 6, 64});
-  gpu::Frame frame = {gpu::shapeOf(config, capacityFor(config)), {}, {}};
+  gpu::Frame frame = {{}, gpu::shapeOf(config, capacityFor(config)), {}, {}};
   const auto address = [](const void* pointer) { return reinterpret_cast<size_t>(pointer); };
   const size_t page = 100000, slot = 60000, layers = config.count(LayerKind::kDeltaNet);
   expect(address(frame.keyAt(page * kPageTokens, 0, 0)) == page * config.pageElements() * 2,

@@ -1,6 +1,8 @@
-// Compares the CUDA back end with the CPU's. With no argument it runs every case, going on after a
-// failure; otherwise the cases that are named. --list prints the names.
+// Compares the CUDA back end with the CPU's, on the card's own kernels and then on the portable ones. With no
+// argument it runs every case, going on after a failure; otherwise the cases that are named. --list prints
+// the names.
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 #include <stdexcept>
 #include <vector>
@@ -17,13 +19,18 @@ std::map<std::string, std::function<void()>>& cases() {
 }
 
 bool passes(const std::string& name) {
+  const char* kernels = "";
   try {
     expect(cases().count(name), "there is no such case");
-    cases()[name]();
+    for (const bool portable : {false, true}) {
+      kernels = portable ? "the portable kernels" : "the card's own kernels";
+      portable ? setenv("CLM_CUDA_PORTABLE", "1", 1) : unsetenv("CLM_CUDA_PORTABLE");
+      cases()[name]();
+    }
     printf("ok      %s\n", name.c_str());
     return true;
   } catch (const std::exception& failure) {
-    printf("FAILED  %s: %s\n", name.c_str(), failure.what());
+    printf("FAILED  %s: on %s, %s\n", name.c_str(), kernels, failure.what());
     return false;
   }
 }

@@ -27,10 +27,10 @@ const Case weights("weights: written and random rows are the CPU's, bit for bit"
   twins.run({{Activation::kResidual, config.hiddenSize, 16, 0}});
 });
 
-const Case products("products: norm, projection with bias, gated MLP and residual", [] {
+void checkProducts(int hiddenSize, int mlpSize) {
   Config config = denseConfig({64, 3, 2, 64});
-  config.hiddenSize = 1072;
-  config.mlpSize = 1168;
+  config.hiddenSize = hiddenSize;
+  config.mlpSize = mlpSize;
   config.qkvBias = true;
   Twins twins(config, [&](Side& side) {
     const Layer& layer = side.weights().layers[1];
@@ -44,11 +44,16 @@ const Case products("products: norm, projection with bias, gated MLP and residua
   });
   // The decode steps would be recorded as a graph, were it not that the pass reads as it goes.
   Sequence sequence;
-  for (int rows : {19, 1, 1, 1}) {
+  for (int rows : {19, 1, 1, 1, 2, 4, 5, 8, 9}) {
     twins.extend(sequence, rows);
     twins.run();
   }
-});
+}
+
+const Case wide("products: norm, projection with bias, gated MLP and residual",
+                [] { checkProducts(2192, 176); });
+
+const Case narrow("products: few outputs of many inputs", [] { checkProducts(112, 2256); });
 
 const Case transfers("transfers: pages and a state come back from the host, into other slots", [] {
   const Config config = hybridConfig(1, 2);

@@ -4,7 +4,7 @@
 // results in the shared memory that held the tiles.
 #include <algorithm>
 
-#include "attention.cuh"
+#include "attention_loop.cuh"
 
 namespace clm::gpu {
 namespace {
@@ -23,12 +23,11 @@ union DecodeMemory {
 template <int HeadSize>
 __global__ void __launch_bounds__(kAttentionThreads) decodeKernel(const Frame frame, int layer) {
   const AttentionTask task = frame.plan.decode.tasks[blockIdx.x / frame.shape.kvHeads];
-  if (task.queries == 0) return;
+  if (task.queries == 0) return takeTurn();
   const int kvHead = blockIdx.x % frame.shape.kvHeads;
   auto& shared = sharedMemory<DecodeMemory<HeadSize>>();
   const Attended<HeadSize> attended =
       attendPages<1>(frame, task, layer, kvHead, shared.tiles, 0, 16 * warpIndex());
-  __syncthreads();
 
   auto& warps = shared.warps;
 #pragma unroll
@@ -62,7 +61,12 @@ __global__ void __launch_bounds__(kAttentionThreads) decodeKernel(const Frame fr
 #pragma unroll
       for (int j = 0; j < 4; j++) total[j] += weight * values[j];
     }
-    ResultWriter(frame, task, kvHead, query, task.parts == 1, highest, sum).write(dim, total);
+    if (task.parts > 1) {
+      writePartial(frame.shape, partialResult(frame, task.partial, kvHead, query), dim, total, highest, sum);
+    } else {
+      const Query place(frame.shape, task, kvHead, query);
+      writeMixed(frame, place, dim, total, 1 / sum, unpackAll<4>(loadGate<4>(frame, place, dim)));
+    }
   }
 }
 
@@ -74,7 +78,7 @@ void attendDecode(cudaStream_t stream, const Frame& frame, int layer) {
     launch<DecodeMemory<size.value>>(decodeKernel<size.value>, stream, work.tasks.count * frame.shape.kvHeads,
                                      kAttentionThreads, frame, layer);
   });
-  mergeAttention(stream, frame, work, std::min(kDecodeQueries, frame.shape.group()));
+  mergeAttention(stream, frame, work, std::min(kDecodeQueries, frame.shape.group));
 }
 
 }  // namespace clm::gpu

@@ -6,46 +6,50 @@
 namespace clm::gpu {
 namespace {
 
-struct MergeMemory {
-  ReductionSpace reduction;
-  float weights[kAttentionBlocks];  // maxParts is never more
-};
-
+// Parts are read `Batch` at a time, so that they cost one trip to memory.
+template <int Batch>
 __global__ void mergeKernel(const Frame frame, const AttentionTask* merges) {
   const AttentionTask task = merges[blockIdx.x];
-  const int kvHead = blockIdx.y, query = blockIdx.z, headSize = frame.shape.headSize;
+  const int kvHead = blockIdx.y, query = blockIdx.z, dim = 2 * threadIdx.x;
+  takeTurn();
   if (query >= task.queries) return;
-  MergeMemory& shared = sharedMemory<MergeMemory>();
-  const auto partAt = [&](int part) { return partialResult(frame, task.partial + part, kvHead, query); };
+  const Query place(frame.shape, task, kvHead, query);
+  const uint32_t gate = loadGate<2>(frame, place, dim);
 
   float highest = kNoScore, sum = 0;
-  for (int part = threadIdx.x; part < task.parts; part += blockDim.x) {
-    highest = fmaxf(highest, partAt(part)[headSize]);
-  }
-  highest = reduceBlock(highest, Max(), shared.reduction);
-  for (int part = threadIdx.x; part < task.parts; part += blockDim.x) {
-    shared.weights[part] = fastExp2(partAt(part)[headSize] - highest);
-    sum += shared.weights[part] * partAt(part)[headSize + 1];
-  }
-  // Its barrier also publishes the weights.
-  sum = reduceBlock(sum, Sum(), shared.reduction);
-
-  const int dim = 2 * threadIdx.x;
   Floats<2> total = {};
-#pragma unroll 16
-  for (int part = 0; part < task.parts; part++) {
-    const Floats<2> values = load<2>(partAt(part) + dim);
-    total[0] += shared.weights[part] * values[0];
-    total[1] += shared.weights[part] * values[1];
+  for (int first = 0; first < task.parts; first += Batch) {
+    Floats<2> values[Batch], scales[Batch];  // a scale is the part's highest score and its sum
+#pragma unroll
+    for (int i = 0; i < Batch; i++) {
+      const float* partial =
+          partialResult(frame, task.partial + min(first + i, task.parts - 1), kvHead, query);
+      values[i] = load<2>(partial + dim);
+      scales[i] = load<2>(partial + frame.shape.headSize);
+    }
+    const float before = highest;
+#pragma unroll
+    for (int i = 0; i < Batch; i++) highest = fmaxf(highest, scales[i][0]);
+    const float factor = fastExp2(before - highest);
+    sum *= factor;
+    total = {{total[0] * factor, total[1] * factor}};
+#pragma unroll
+    for (int i = 0; i < Batch; i++) {
+      const float weight = first + i < task.parts ? fastExp2(scales[i][0] - highest) : 0;
+      sum += weight * scales[i][1];
+      total = {{total[0] + weight * values[i][0], total[1] + weight * values[i][1]}};
+    }
   }
-  ResultWriter(frame, task, kvHead, query, true, highest, sum).write(dim, total);
+  writeMixed(frame, place, dim, total, 1 / sum, unpackAll<2>(gate));
 }
 
 }  // namespace
 
 void mergeAttention(cudaStream_t stream, const Frame& frame, const AttentionWork& work, int queries) {
   const dim3 grid(work.merges.count, frame.shape.kvHeads, queries);
-  launch<MergeMemory>(mergeKernel, stream, grid, frame.shape.headSize / 2, frame, work.merges.items);
+  // Few queries have many parts each.
+  const auto kernel = work.merges.count * queries <= 32 ? mergeKernel<16> : mergeKernel<4>;
+  launch(kernel, stream, grid, frame.shape.headSize / 2, frame, work.merges.items);
 }
 
 }  // namespace clm::gpu

@@ -1,7 +1,6 @@
-// Attention for segments of several rows. The warps of a block divide its 64 queries and each reads
-// every key, so a page that is fetched once serves all of them. A short segment on a long context,
-// which is what an edit leaves, has too few queries to fill the card, so the plan splits its keys too.
-#include "attention.cuh"
+// Attention for segments of several rows, on any chip. The warps of a block divide its 64 queries and each
+// reads every key, so a page that is fetched once serves all of them.
+#include "attention_loop.cuh"
 
 namespace clm::gpu {
 namespace {
@@ -15,35 +14,25 @@ template <int HeadSize>
 __global__ void __launch_bounds__(kAttentionThreads) prefillKernel(const Frame frame, int layer) {
   const AttentionTask task = frame.plan.prefill.tasks[blockIdx.x / frame.shape.kvHeads];
   const int kvHead = blockIdx.x % frame.shape.kvHeads, firstQuery = 16 * warpIndex();
-  const Attended<HeadSize> attended = attendPages<kPageTokens / 16>(
-      frame, task, layer, kvHead, sharedMemory<Tiles<HeadSize>>(), firstQuery, 0);
-
-#pragma unroll
-  for (int half = 0; half < 2; half++) {
-    const int query = firstQuery + blockRow(2 * half);
-    if (query >= task.queries) continue;
-    const ResultWriter writer(frame, task, kvHead, query, task.parts == 1, attended.highest[half],
-                              attended.sum[half]);
-#pragma unroll
-    for (int block = 0; block < HeadSize / 16; block++) {
-      const Block& values = attended.values[block];
-#pragma unroll
-      for (int e = 2 * half; e < 8; e += 4) {
-        writer.write(16 * block + blockCol(e), Floats<2>{{values[e], values[e + 1]}});
-      }
-    }
-  }
+  Tiles<HeadSize>& tiles = sharedMemory<Tiles<HeadSize>>();
+  const Attended<HeadSize> attended =
+      attendPages<kPageTokens / 16>(frame, task, layer, kvHead, tiles, firstQuery, 0);
+  writeResults(frame, task, kvHead, firstQuery, attended, reinterpret_cast<ResultTile*>(&tiles)[warpIndex()]);
 }
 
 }  // namespace
 
 void attendPrefill(cudaStream_t stream, const Frame& frame, int layer) {
   const AttentionWork& work = frame.plan.prefill;
-  withHeadSize(frame.shape.headSize, [&](auto size) {
-    launch<Tiles<size.value>>(prefillKernel<size.value>, stream, work.tasks.count * frame.shape.kvHeads,
-                              kAttentionThreads, frame, layer);
-  });
-  mergeAttention(stream, frame, work, kPrefillQueries);
+  if (frame.chip.hopper) {
+    attendOnHopper(stream, frame, layer);
+  } else {
+    withHeadSize(frame.shape.headSize, [&](auto size) {
+      launch<Tiles<size.value>>(prefillKernel<size.value>, stream, work.tasks.count * frame.shape.kvHeads,
+                                kAttentionThreads, frame, layer);
+    });
+  }
+  mergeAttention(stream, frame, work, frame.chip.prefillQueries());
 }
 
 }  // namespace clm::gpu

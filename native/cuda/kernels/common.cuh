@@ -16,17 +16,21 @@ constexpr float kLog2e = 1.44269504f;
 
 struct NoSharedMemory {};
 
-// Queues `kernel` with a `Shared` for each block. An empty grid is no work.
+// Queues `kernel` with a `Shared` for each block. An empty grid is no work. It must call takeTurn.
 template <class Shared = NoSharedMemory, class Kernel, class... Arguments>
-void launch(Kernel kernel, cudaStream_t stream, dim3 grid, int threads, const Arguments&... arguments) {
+void launch(Kernel kernel, cudaStream_t stream, dim3 grid, int threads, const Frame& frame,
+            const Arguments&... arguments) {
   constexpr size_t bytes = std::is_empty_v<Shared> ? 0 : sizeof(Shared);
-  static_assert(bytes <= 99 * 1024, "Consumer cards give a block 99 KB.");
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
   if (bytes > 48 * 1024) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(bytes)),
           "reserve shared memory");
+  } else if (VARIANT("CARVE", -1) >= 0) {
+    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, VARIANT("CARVE", -1));
   }
-  check(launchKernel(kernel, grid, threads, bytes, stream, arguments...), "launch a kernel");
+  check(launchKernel(kernel, grid, threads, bytes, stream, frame.chip.hopper && VARIANT("PDL", 1), frame,
+                     arguments...),
+        "launch a kernel");
 }
 
 // Calls `body` with the head size as a compile-time constant.
@@ -61,14 +65,23 @@ CLM_DEVICE float unpack(uint32_t pair, int which) {
 CLM_DEVICE bf16 roundToBf16(float value) { return bf16(packPair(value, 0)); }
 
 template <int N>
-CLM_DEVICE Floats<N> load(const bf16* source) {
-  const Packed<N> packed = *reinterpret_cast<const Packed<N>*>(source);
+CLM_DEVICE Packed<N> loadPacked(const bf16* source) {
+  return *reinterpret_cast<const Packed<N>*>(source);
+}
+
+template <int N>
+CLM_DEVICE Floats<N> unpackAll(Packed<N> packed) {
   uint32_t pairs[N / 2];
   memcpy(pairs, &packed, sizeof pairs);
   Floats<N> result;
 #pragma unroll
   for (int i = 0; i < N; i++) result[i] = unpack(pairs[i / 2], i % 2);
   return result;
+}
+
+template <int N>
+CLM_DEVICE Floats<N> load(const bf16* source) {
+  return unpackAll<N>(loadPacked<N>(source));
 }
 
 template <int N>
@@ -94,7 +107,7 @@ CLM_DEVICE void store(float* target, const Floats<N>& values) {
 
 template <int N>
 CLM_DEVICE void copy(bf16* target, const bf16* source) {
-  *reinterpret_cast<Packed<N>*>(target) = *reinterpret_cast<const Packed<N>*>(source);
+  *reinterpret_cast<Packed<N>*>(target) = loadPacked<N>(source);
 }
 
 template <int N>
@@ -148,16 +161,7 @@ CLM_DEVICE float inverseRms(float sumOfSquares, int size, float epsilon) {
 }
 
 // The fast forms are good to about a millionth, and give 0 and 1 at the extremes.
-CLM_DEVICE float sigmoid(float x) { return __fdividef(1, 1 + fastExp2(-kLog2e * x)); }
+CLM_DEVICE float sigmoid(float x) { return fastInverse(1 + fastExp2(-kLog2e * x)); }
 CLM_DEVICE float silu(float x) { return x * sigmoid(x); }
-
-// The cosine and sine of `position` times a frequency given in 2^-64 turns. The product wraps around
-// at a whole turn, so the angle is reduced exactly and is as precise at position 262,144 as at 1.
-CLM_DEVICE Floats<2> rotation(u64 turns, int position) {
-  const int32_t fraction = int32_t(turns * u64(int64_t(position)) >> 32);
-  Floats<2> result;
-  sincospif(float(fraction) * (1.0f / 2147483648.0f), &result[1], &result[0]);
-  return result;
-}
 
 }  // namespace clm::gpu

@@ -35,16 +35,29 @@ CLM_DEVICE const bf16* deltaGates(const Frame& frame, int row) {
 // Consecutive value heads share a key head.
 CLM_SCALAR int headsPerKey(const Shape& shape) { return shape.valueHeads / shape.keyHeads; }
 
+// Keys are scaled to unit length, and queries to this.
+constexpr float kQueryScale = 0.08838835f;
+constexpr int kWindow = kConvTaps - 1;
+static_assert(kDeltaSize == 128);
+
+CLM_DEVICE float unitScale(float sumOfSquares) { return rsqrtf(sumOfSquares + 1e-6f); }
+
+struct HeadDecay {
+  float rate, bias;
+  CLM_DEVICE HeadDecay(const DeltaNetWeights& weights, int head)
+      : rate(weights.decayRate[head]), bias(weights.decayBias[head]) {}
+};
+
 struct Rates {
   float beta, logDecay;
 };
 
-CLM_DEVICE Rates deltaRates(const Frame& frame, const DeltaNetWeights& weights, int row, int valueHead) {
+CLM_DEVICE Rates deltaRates(const Frame& frame, HeadDecay decay, int row, int valueHead) {
   const int heads = frame.shape.valueHeads;
   const bf16* b = deltaGates(frame, row) + heads * kDeltaSize + valueHead;
-  const float a = toFloat(b[heads]) + weights.decayBias[valueHead];
+  const float a = toFloat(b[heads]) + decay.bias;
   const float softplus = fmaxf(a, 0.0f) + log1pf(expf(-fabsf(a)));
-  return {sigmoid(toFloat(*b)), weights.decayRate[valueHead] * softplus};
+  return {sigmoid(toFloat(*b)), decay.rate * softplus};
 }
 
 }  // namespace clm::gpu

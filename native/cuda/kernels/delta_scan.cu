@@ -5,38 +5,43 @@
 //   output = S Qᵀ diag(fromStart) + U attendᵀ
 //   S      = fromStart(last row) S + U diag(toEnd) K
 //
-// Rows of S, one for each value dimension, never mix. So a warp owns 16 of them, in float registers for
-// the whole segment, and every left factor above is something that it already holds. Warps share only
-// the chunk's inputs, which are fetched two chunks ahead. A head takes two blocks, to fill more of the
-// card.
+// Rows of S, one for each value dimension, never mix. So a warpgroup owns 64 of them, in float registers
+// for the whole segment, and every left factor above is something that it already holds. A head takes two
+// blocks, to fill more of the card. Chunks follow one another, so the time is that of one chunk's chain of
+// products; a second warpgroup keeps the fetching of inputs and the writing of outputs out of it.
 //
 // The plan ends a chunk at each save, so a checkpoint is a plain store of those registers.
 #include "delta.cuh"
-#include "tiles.cuh"
+#include "warpgroup.cuh"
 
 namespace clm::gpu {
 namespace {
 
-constexpr int kWarps = 4;
-constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kBlockValues = 16 * kWarps;
-constexpr int kStages = 3;
+constexpr int kBlockValues = 64;
 constexpr int kKeyBlocks = kDeltaSize / 16, kRowBlocks = kChunkRows / 16;
 constexpr int kSolvedCols = sizeof(SolvedRow) / sizeof(bf16);
 
 // Rows past the end of the chunk are zeros throughout, so they change nothing.
 struct Stage {
-  Tile<kChunkRows, kDeltaSize> queries, keys;
-  Tile<kChunkRows, kBlockValues> values;
-  Tile<kChunkRows, kSolvedCols - kTilePadding> solved;  // SolvedRows, whose decays lie in the tile's padding
+  SwizzledTile<2 * kChunkRows, kDeltaSize> keysThenQueries;
+  SwizzledTile<kChunkRows, kBlockValues> values;
+  SwizzledTile<kChunkRows, 128> solved;  // SolvedRows, and the Chunk after the first
 
-  CLM_DEVICE const SolvedRow& row(int index) const {
-    return *reinterpret_cast<const SolvedRow*>(solved.at[index]);
+  // A row's fromStart and toEnd.
+  CLM_DEVICE Floats<2> decays(int row) const {
+    return load<2>(
+        reinterpret_cast<const float*>(solved.at(row, offsetof(SolvedRow, fromStart) / sizeof(bf16))));
   }
+  CLM_DEVICE Chunk& chunk() { return *reinterpret_cast<Chunk*>(solved.at(0, kSolvedCols)); }
 };
 
+using Outputs = Tile<kChunkRows, kBlockValues>;
+
+template <bool Hopper>
 struct ScanMemory {
+  static constexpr int kStages = Hopper ? 5 : 3;
   Stage stages[kStages];
+  Outputs outputs[2];
 };
 
 using State = Block[kKeyBlocks];
@@ -44,16 +49,32 @@ using State = Block[kKeyBlocks];
 CLM_DEVICE void fetch(const Frame& frame, const Chunk& chunk, int head, int firstValue, Stage& stage) {
   const Shape& shape = frame.shape;
   const int keyHead = head / headsPerKey(shape), row = chunk.firstRow;
-  copyTileAsync(stage.queries, chunk.rows, kThreads, deltaQuery(frame, row, keyHead), shape.convChannels);
-  copyTileAsync(stage.keys, chunk.rows, kThreads, deltaKey(frame, row, keyHead), shape.convChannels);
-  copyTileAsync(stage.values, chunk.rows, kThreads, deltaValue(frame, row, head) + firstValue,
-                shape.convChannels);
-  copyRowsAsync<kSolvedCols>(stage.solved, chunk.rows, kThreads, [&](int i) {
-    return reinterpret_cast<const bf16*>(frame.memory.solved + size_t(row + i) * shape.valueHeads + head);
-  });
+  const auto rowsFrom = [](const void* first, int stride) {
+    return [=](int i) { return static_cast<const bf16*>(first) + i * stride; };
+  };
+  copyRowsAsync<kChunkRows, kDeltaSize>(stage.keysThenQueries, 0, chunk.rows, kGroupThreads,
+                                        rowsFrom(deltaKey(frame, row, keyHead), shape.convChannels));
+  copyRowsAsync<kChunkRows, kDeltaSize>(stage.keysThenQueries, kChunkRows, chunk.rows, kGroupThreads,
+                                        rowsFrom(deltaQuery(frame, row, keyHead), shape.convChannels));
+  copyRowsAsync<kChunkRows, kBlockValues>(
+      stage.values, 0, chunk.rows, kGroupThreads,
+      rowsFrom(deltaValue(frame, row, head) + firstValue, shape.convChannels));
+  copyRowsAsync<kChunkRows, kSolvedCols>(
+      stage.solved, 0, chunk.rows, kGroupThreads,
+      rowsFrom(frame.memory.solved + size_t(row) * shape.valueHeads + head, shape.valueHeads * kSolvedCols));
 }
 
-// Calls visit(pair in memory, first of the pair in registers) over a warp's 16 rows of a state.
+CLM_DEVICE void writeOutputs(const Frame& frame, const Chunk& chunk, int head, int firstValue,
+                             const Outputs& outputs) {
+  const int thread = threadIdx.x % kGroupThreads, col = thread % 8 * 8;
+#pragma unroll
+  for (int row = thread / 8; row < kChunkRows; row += kGroupThreads / 8) {
+    if (row < chunk.rows)
+      copy<8>(deltaOutput(frame, chunk.firstRow + row, head) + firstValue + col, outputs.at(row, col));
+  }
+}
+
+// Calls visit(pair in memory, the pair in registers) over a warp's 16 rows of a state.
 template <class Visit>
 CLM_DEVICE void forEachPair(State& state, float* rows, Visit visit) {
 #pragma unroll
@@ -65,131 +86,155 @@ CLM_DEVICE void forEachPair(State& state, float* rows, Visit visit) {
   }
 }
 
-// sums += left · Mᵀ, for the lower triangular M that lies `offset` bytes into the solved rows.
-CLM_DEVICE void multiplyTriangle(Block (&sums)[kRowBlocks], const Left (&left)[kRowBlocks],
-                                 const Stage& stage, size_t offset) {
-  const int col = int(offset / sizeof(bf16));
+// Takes the state through one chunk. What follows each commit is done while its products run.
+template <bool Hopper>
+CLM_DEVICE void advance(State& state, const Stage& stage, int rows, Outputs& written) {
+  using Group = Warpgroup<Hopper>;
+  constexpr Factor transposed = Factor::kTransposed;
+  const int valueCol = 16 * warpIndex();
+
+  Left rounded[kKeyBlocks];
+#pragma unroll
+  for (int block = 0; block < kKeyBlocks; block++) rounded[block] = toLeft(state[block]);
+  Block recalled[2 * kRowBlocks];  // for the keys, then for the queries
+  Group::begin(recalled, rounded);
+  Group::template multiply<transposed>(recalled, rounded, stage.keysThenQueries, 0, false);
+  Group::commit();
+
+  Left values[kRowBlocks];
+  Floats<2> decays[kRowBlocks][4];
+  const auto decaysOf = [&](int i, int e) -> Floats<2>& { return decays[i][e % 2 + e / 4 * 2]; };
 #pragma unroll
   for (int i = 0; i < kRowBlocks; i++) {
+    values[i] = loadLeftTransposed(stage.values, 16 * i, valueCol);
 #pragma unroll
-    for (int j = 0; j <= i; j++)
-      multiplyAdd(sums[i], left[j], loadRightTransposed(stage.solved, 16 * i, col + 16 * j));
+    for (int e : {0, 1, 4, 5}) decaysOf(i, e) = stage.decays(16 * i + blockCol(e));
   }
-}
-
-// Takes the state through one chunk. The outputs replace this warp's columns of stage.values.
-CLM_DEVICE void advance(State& state, Stage& stage, int rows) {
-  const int valueCol = 16 * warpIndex();
-  Block recalled[kRowBlocks] = {}, outputs[kRowBlocks] = {};
+  const float decay = stage.decays(rows - 1)[0];
 #pragma unroll
-  for (int block = 0; block < kKeyBlocks; block++) {
-    const Left rounded = toLeft(state[block]);
-#pragma unroll
-    for (int i = 0; i < kRowBlocks; i++) {
-      multiplyAdd(recalled[i], rounded, loadRightTransposed(stage.keys, 16 * i, 16 * block));
-      multiplyAdd(outputs[i], rounded, loadRightTransposed(stage.queries, 16 * i, 16 * block));
-    }
-  }
+  for (int e = 0; e < 8 * kKeyBlocks; e++) state[e / 8][e % 8] *= decay;
+  if constexpr (Hopper) pinAll(state);
+  Group::template wait<0>(recalled, rounded);
 
   Left errors[kRowBlocks];
+  Block corrections[kRowBlocks], outputs[kRowBlocks];
 #pragma unroll
   for (int i = 0; i < kRowBlocks; i++) {
-    const Left values = loadLeftTransposed(stage.values, 16 * i, valueCol);
+    Block error;
 #pragma unroll
-    for (int e = 0; e < 8; e++) {
-      const float fromStart = stage.row(16 * i + blockCol(e)).fromStart;
-      recalled[i][e] = values[e] - fromStart * recalled[i][e];
-      outputs[i][e] *= fromStart;
-    }
-    errors[i] = toLeft(recalled[i]);
+    for (int e = 0; e < 8; e++) error[e] = values[i][e] - decaysOf(i, e)[0] * recalled[i][e];
+    errors[i] = toLeft(error);
   }
+  Group::begin(corrections, errors);
+  Group::template multiply<transposed>(corrections, errors, stage.solved,
+                                       offsetof(SolvedRow, solve) / sizeof(bf16), false);
+  Group::template multiply<transposed>(corrections, errors, stage.solved,
+                                       offsetof(SolvedRow, solveRest) / sizeof(bf16), true);
+  Group::commit();
+#pragma unroll
+  for (int e = 0; e < 8 * kRowBlocks; e++)
+    outputs[e / 8][e % 8] = decaysOf(e / 8, e % 8)[0] * recalled[kRowBlocks + e / 8][e % 8];
+  Group::template wait<0>(corrections, errors);
 
-  Block corrections[kRowBlocks] = {};
-  multiplyTriangle(corrections, errors, stage, offsetof(SolvedRow, solve));
-  multiplyTriangle(corrections, errors, stage, offsetof(SolvedRow, solveRest));
   Left plain[kRowBlocks], decayed[kRowBlocks];
 #pragma unroll
-  for (int i = 0; i < kRowBlocks; i++) {
-    plain[i] = toLeft(corrections[i]);
-#pragma unroll
-    for (int e = 0; e < 8; e++) corrections[i][e] *= stage.row(16 * i + blockCol(e)).toEnd;
-    decayed[i] = toLeft(corrections[i]);
-  }
-  multiplyTriangle(outputs, plain, stage, offsetof(SolvedRow, attend));
-
-  const float decay = stage.row(rows - 1).fromStart;
-#pragma unroll
-  for (int block = 0; block < kKeyBlocks; block++) {
-#pragma unroll
-    for (int e = 0; e < 8; e++) state[block][e] *= decay;
-#pragma unroll
-    for (int i = 0; i < kRowBlocks; i++)
-      multiplyAdd(state[block], decayed[i], loadRight(stage.keys, 16 * i, 16 * block));
-  }
-
-  __syncwarp();
+  for (int i = 0; i < kRowBlocks; i++) plain[i] = toLeft(corrections[i]);
+  Group::begin(outputs, plain);
+  Group::template multiply<transposed>(outputs, plain, stage.solved,
+                                       offsetof(SolvedRow, attend) / sizeof(bf16), true);
+  Group::commit();
 #pragma unroll
   for (int i = 0; i < kRowBlocks; i++) {
+    Block correction;
 #pragma unroll
-    for (int e = 0; e < 8; e++) {
-      stage.values.at[16 * i + blockCol(e)][valueCol + blockRow(e)] = roundToBf16(outputs[i][e]);
-    }
+    for (int e = 0; e < 8; e++) correction[e] = corrections[i][e] * decaysOf(i, e)[1];
+    decayed[i] = toLeft(correction);
   }
-  __syncwarp();
+  Group::begin(state, decayed);
+  Group::template multiply<Factor::kAsItLies>(state, decayed, stage.keysThenQueries, 0, true);
+  Group::commit();
+
+  Group::template wait<1>(outputs, plain);
+#pragma unroll
+  for (int e = 0; e < 8 * kRowBlocks; e++) {
+    *written.at(e / 8 * 16 + blockCol(e % 8), valueCol + blockRow(e)) = roundToBf16(outputs[e / 8][e % 8]);
+  }
+  Group::template wait<0>(state, decayed);
 }
 
-__global__ void __launch_bounds__(kThreads) scanKernel(const Frame frame, int layer) {
-  const Scan scan = frame.plan.scans[blockIdx.x];
-  const Chunk* chunks = &frame.plan.chunks[scan.firstChunk];
-  const int head = blockIdx.y, firstValue = blockIdx.z * kBlockValues, valueCol = 16 * warpIndex();
-  Stage* stages = sharedMemory<ScanMemory>().stages;
-  const auto stateRows = [&](int slot) {
-    return frame.state(slot, layer, head) + (firstValue + valueCol) * kDeltaSize;
-  };
-  // Commits even past the last chunk, so that the count of pending groups means the same to the end.
-  const auto prefetch = [&](int index) {
-    if (index < scan.chunks) fetch(frame, chunks[index], head, firstValue, stages[index % kStages]);
-    commitCopies();
-  };
+template <bool Hopper>
+__global__ void __launch_bounds__(2 * kGroupThreads, 1) scanKernel(const Frame frame, int layer) {
+  if constexpr (kCompilingHopper || !Hopper) {
+    constexpr int kStages = ScanMemory<Hopper>::kStages;
+    ScanMemory<Hopper>& shared = sharedMemory<ScanMemory<Hopper>>();
+    const Scan scan = frame.plan.scans[blockIdx.z];
+    const Chunk* chunks = &frame.plan.chunks[scan.firstChunk];
+    const int head = blockIdx.y, firstValue = blockIdx.x * kBlockValues;
+    // The shuffle tells the compiler that a warp's lanes agree.
+    const bool fetches = shuffleFrom(int(threadIdx.x / kGroupThreads), 0);
+    const auto stateRows = [&](int slot) {
+      return frame.state(slot, layer, head) + (firstValue + 16 * warpIndex()) * kDeltaSize;
+    };
+    // Commits even past the last chunk, so that the count of pending groups means the same to the end.
+    Chunk upcoming = chunks[0], finished = {};
+    const auto fetchAhead = [&](int index) {
+      if (index < scan.chunks) {
+        Stage& stage = shared.stages[index % kStages];
+        fetch(frame, upcoming, head, firstValue, stage);
+        if (threadIdx.x == kGroupThreads) copyAsync(&stage.chunk(), &chunks[index], true);
+        upcoming = chunks[min(index + 1, scan.chunks - 1)];
+      }
+      commitCopies();
+    };
 
-  for (int index = 0; index < kStages - 1; index++) prefetch(index);
-  State state = {};
-  if (scan.state >= 0) {
-    forEachPair(state, stateRows(scan.state), [](const float* source, float& first, float& second) {
-      const Floats<2> pair = load<2>(source);
-      first = pair[0];
-      second = pair[1];
-    });
-  }
+    State state = {};
+    if (!fetches && scan.state >= 0) {
+      forEachPair(state, stateRows(scan.state), [](const float* source, float& first, float& second) {
+        const Floats<2> pair = load<2>(source);
+        first = pair[0];
+        second = pair[1];
+      });
+    }
+    takeTurn();
+#pragma unroll 1
+    for (int index = 0; fetches && index < kStages - 1; index++) fetchAhead(index);
 
-  for (int index = 0; index < scan.chunks; index++) {
-    const Chunk chunk = chunks[index];
-    Stage& stage = stages[index % kStages];
-    // After this barrier the chunk is in, and every warp has finished with the stage before it.
-    waitForCopies<kStages - 2>();
+#pragma unroll 1
+    for (int index = 0; index < scan.chunks; index++) {
+      if (fetches) waitForCopies<kStages - 2>();
+      // After this barrier the chunk is in, and the one before it is finished.
+      __syncthreads();
+      Stage& stage = shared.stages[index % kStages];
+      const Chunk chunk = stage.chunk();
+      if (fetches) {
+        writeOutputs(frame, finished, head, firstValue, shared.outputs[(index + 1) % 2]);
+        fetchAhead(index + kStages - 1);
+        finished = chunk;
+        continue;
+      }
+      if constexpr (Hopper) publishShared();
+      advance<Hopper>(state, stage, chunk.rows, shared.outputs[index % 2]);
+      for (int save = chunk.firstSave; save < chunk.firstSave + chunk.saves; save++) {
+        forEachPair(
+            state, stateRows(frame.plan.saves[save].slot),
+            [](float* target, float first, float second) { store(target, Floats<2>{{first, second}}); });
+      }
+    }
     __syncthreads();
-    prefetch(index + kStages - 1);
-
-    advance(state, stage, chunk.rows);
-#pragma unroll
-    for (int block = 0; block < kRowBlocks; block++) {
-      const int row = 16 * block + laneIndex() / 2, col = valueCol + laneIndex() % 2 * 8;
-      if (row >= chunk.rows) continue;
-      copy<8>(deltaOutput(frame, chunk.firstRow + row, head) + firstValue + col, &stage.values.at[row][col]);
-    }
-    for (int save = chunk.firstSave; save < chunk.firstSave + chunk.saves; save++) {
-      forEachPair(
-          state, stateRows(frame.plan.saves[save].slot),
-          [](float* target, float first, float second) { store(target, Floats<2>{{first, second}}); });
-    }
+    if (fetches) writeOutputs(frame, finished, head, firstValue, shared.outputs[(scan.chunks + 1) % 2]);
   }
+}
+
+template <bool Hopper>
+void launchScan(cudaStream_t stream, const Frame& frame, int layer) {
+  const dim3 grid(kDeltaSize / kBlockValues, frame.shape.valueHeads, frame.plan.scans.count);
+  launch<ScanMemory<Hopper>>(scanKernel<Hopper>, stream, grid, 2 * kGroupThreads, frame, layer);
 }
 
 }  // namespace
 
 void scanChunks(cudaStream_t stream, const Frame& frame, int layer) {
-  const dim3 grid(frame.plan.scans.count, frame.shape.valueHeads, kDeltaSize / kBlockValues);
-  launch<ScanMemory>(scanKernel, stream, grid, kThreads, frame, layer);
+  frame.chip.hopper ? launchScan<true>(stream, frame, layer) : launchScan<false>(stream, frame, layer);
 }
 
 }  // namespace clm::gpu

@@ -66,7 +66,7 @@ CLM_DEVICE void fillBlock(const SolveMemory& shared, System& system, int top, in
 #pragma unroll
     for (int n = 0; n < 2; n++) {
       const int j = firstCol + n;
-      const float decay = j <= i ? expf(system.logDecay[i] - system.logDecay[j]) : 0;
+      const float decay = j <= i ? fastExp2(kLog2e * (system.logDecay[i] - system.logDecay[j])) : 0;
       system.a[i][j] = system.beta[i] * decay * keyDots[e + n];
       attend[n] = decay * queryDots[e + n];
     }
@@ -75,6 +75,7 @@ CLM_DEVICE void fillBlock(const SolveMemory& shared, System& system, int top, in
 }
 
 __global__ void __launch_bounds__(kMaxThreads) solveKernel(const Frame frame, const DeltaNetWeights weights) {
+  takeTurn();
   const Shape& shape = frame.shape;
   const Chunk chunk = frame.plan.chunks[blockIdx.x];
   const int keyHead = blockIdx.y, lane = laneIndex(), stride = shape.valueHeads;
@@ -94,8 +95,9 @@ __global__ void __launch_bounds__(kMaxThreads) solveKernel(const Frame frame, co
     SolvedRow* solved = frame.memory.solved + size_t(chunk.firstRow) * stride + head;
 
     // Rows past the end neither decay nor correct.
-    const Rates rates =
-        lane < chunk.rows ? deltaRates(frame, weights, chunk.firstRow + lane, head) : Rates{0, 0};
+    const Rates rates = lane < chunk.rows
+                            ? deltaRates(frame, HeadDecay(weights, head), chunk.firstRow + lane, head)
+                            : Rates{0, 0};
     const float logDecay = prefixSum(rates.logDecay);
     const float wholeLogDecay = shuffleFrom(logDecay, chunk.rows - 1);
     system.beta[lane] = rates.beta;

@@ -8,6 +8,7 @@ namespace {
 constexpr int kThreads = 128;
 
 __global__ void embedKernel(const Frame frame, const bf16* table) {
+  takeTurn();
   const int size = frame.shape.hiddenSize;
   int token = frame.plan.rows[blockIdx.x].token;
   if (token < 0) token = frame.memory.lastTokens[-1 - token];

@@ -20,8 +20,32 @@ void normalizeRows(cudaStream_t stream, const Frame& frame, Vector norm, Vector 
 void normalizeSamples(cudaStream_t stream, const Frame& frame, Vector norm);
 void gateMlp(cudaStream_t stream, const Frame& frame);
 
+constexpr int kThinRows = 8;
+
+enum class ThinResult {
+  kRounded,  // to bf16, after the bias if there is one
+  kGated,    // the MLP's silu(gate) * up, in bf16
+  kFloat,
+  kAdded,  // to the floats that are there
+};
+
+// output[rows][weights.rows] = input[rows][weights.cols] · weightsᵀ, for up to kThinRows rows.
+struct ThinProduct {
+  Matrix weights;
+  int rows;
+  const bf16* input;
+  const float* norm;  // if set, the input is this norm of the residual instead
+  const float* bias;
+  ThinResult result;
+  void* output;
+};
+
+bool thinProductCanNorm(int rows, int cols);
+void multiplyThin(cudaStream_t stream, const Frame& frame, const ThinProduct& product);
+
 void rotateAndCache(cudaStream_t stream, const Frame& frame, const AttentionWeights& weights);
 void attendPrefill(cudaStream_t stream, const Frame& frame, int layer);
+void attendOnHopper(cudaStream_t stream, const Frame& frame, int layer);
 void attendDecode(cudaStream_t stream, const Frame& frame, int layer);
 // `queries` is the most that any task of `work` has.
 void mergeAttention(cudaStream_t stream, const Frame& frame, const AttentionWork& work, int queries);
@@ -29,8 +53,9 @@ void mergeAttention(cudaStream_t stream, const Frame& frame, const AttentionWork
 void convolve(cudaStream_t stream, const Frame& frame, const DeltaNetWeights& weights);
 void solveChunks(cudaStream_t stream, const Frame& frame, const DeltaNetWeights& weights);
 void scanChunks(cudaStream_t stream, const Frame& frame, int layer);
-void stepDeltaRule(cudaStream_t stream, const Frame& frame, const DeltaNetWeights& weights);
 void gateDeltaNet(cudaStream_t stream, const Frame& frame, Vector norm);
+// Does for the segments of one row what the four above do for the others.
+void stepDeltaNet(cudaStream_t stream, const Frame& frame, const DeltaNetWeights& weights);
 
 enum class Cut { kTopK, kTopP };
 

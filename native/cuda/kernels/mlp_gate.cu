@@ -9,6 +9,7 @@ constexpr int kThreads = 128;
 static_assert(kGateBlock % 8 == 0);
 
 __global__ void mlpGateKernel(const Frame frame) {
+  takeTurn();
   const int size = frame.shape.mlpSize;
   const int col = 8 * (blockIdx.y * kThreads + threadIdx.x);
   if (col >= size) return;

@@ -4,17 +4,12 @@
 // Values, and the dimensions of a key that do not rotate, are copied. The rotary dimensions are read
 // from their origin if they have one, so a key that has moved many times is still rounded only twice.
 // All tokens of a move turn by the same angles, which the block computes once.
-#include "common.cuh"
+#include "angles.cuh"
 
 namespace clm::gpu {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kMaxRotaryPairs = 128;
-
-struct alignas(16) Angles {
-  float cosines[kMaxRotaryPairs], sines[kMaxRotaryPairs];
-};
 
 CLM_DEVICE bf16* originAt(const Frame& frame, int origin, int layer, int kvHead) {
   const Shape& shape = frame.shape;
@@ -24,22 +19,30 @@ CLM_DEVICE bf16* originAt(const Frame& frame, int origin, int layer, int kvHead)
 
 template <int HeadSize>
 __global__ void moveKernel(const Frame frame) {
+  takeTurn();
   const Move move = frame.plan.moves[blockIdx.x];
   const int layer = blockIdx.z, kvHead = blockIdx.y, pairs = frame.shape.rotaryPairs;
   const bf16* from = frame.keyAt(move.from, layer, kvHead);
   bf16* to = frame.keyAt(move.to, layer, kvHead);
 
   Angles& angles = sharedMemory<Angles>();
-  for (int pair = threadIdx.x; pair < pairs; pair += kThreads) {
-    const Floats<2> turn = rotation(frame.memory.turns[pair], move.shift);
-    angles.cosines[pair] = turn[0];
-    angles.sines[pair] = turn[1];
-  }
-  __syncthreads();
+  angles.fill(frame, move.shift);
 
-  for (int i = 8 * threadIdx.x; i < move.count * HeadSize; i += 8 * kThreads) {
-    copy<8>(to + frame.valuesOffset() + i, from + frame.valuesOffset() + i);
-    if (i % HeadSize >= 2 * pairs) copy<8>(to + i, from + i);
+  // All loads come before the first store, so that they are in flight together.
+  constexpr int kPasses = kPageTokens * HeadSize / (8 * kThreads);
+  const bool copiesKey = 8 * int(threadIdx.x) % HeadSize >= 2 * pairs;
+  uint4 keys[kPasses] = {}, values[kPasses] = {};
+#pragma unroll
+  for (int pass = 0; pass < kPasses; pass++) {
+    const int i = 8 * (pass * kThreads + threadIdx.x);
+    if (i < move.count * HeadSize) values[pass] = loadPacked<8>(from + frame.valuesOffset() + i);
+    if (i < move.count * HeadSize && copiesKey) keys[pass] = loadPacked<8>(from + i);
+  }
+#pragma unroll
+  for (int pass = 0; pass < kPasses; pass++) {
+    const int i = 8 * (pass * kThreads + threadIdx.x);
+    if (i < move.count * HeadSize) *reinterpret_cast<uint4*>(to + frame.valuesOffset() + i) = values[pass];
+    if (i < move.count * HeadSize && copiesKey) *reinterpret_cast<uint4*>(to + i) = keys[pass];
   }
 
   const bf16* source = move.fromOrigin < 0 ? from : originAt(frame, move.fromOrigin, layer, kvHead);

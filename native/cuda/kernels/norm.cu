@@ -14,6 +14,8 @@ constexpr int kThreads = 256;
 __global__ void normKernel(const Frame frame, const Sample* samples, const float* norm, const float* bias,
                            int biasSize) {
   const int size = frame.shape.hiddenSize;
+  if (blockIdx.x == 0 && threadIdx.x == 0) prefetch(norm, 4 * size);
+  takeTurn();
   const float* source = frame.memory.residual + size_t(samples ? samples[blockIdx.x].row : blockIdx.x) * size;
   bf16* target = frame.memory.normed + size_t(blockIdx.x) * size;
 

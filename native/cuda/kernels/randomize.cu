@@ -20,7 +20,9 @@ __global__ void randomizeKernel(bf16* matrix, uint64_t count, uint64_t seed, flo
 void randomize(cudaStream_t stream, const Matrix& matrix, uint64_t seed, float bound) {
   const uint64_t count = uint64_t(matrix.rows) * matrix.cols;
   const unsigned blocks = unsigned((count + kBlockElements - 1) / kBlockElements);
-  launch(randomizeKernel, stream, blocks, kThreads, static_cast<bf16*>(matrix.data), count, seed, bound);
+  check(launchKernel(randomizeKernel, blocks, kThreads, 0, stream, false, static_cast<bf16*>(matrix.data),
+                     count, seed, bound),
+        "launch a kernel");
 }
 
 }  // namespace clm::gpu

@@ -90,6 +90,7 @@ CLM_DEVICE void chooseDigit(const Slice& slice, Cut cut, Digit digit, uint32_t p
 }
 
 __global__ void cutKernel(const Frame frame, Cut cut, Digit digit) {
+  takeTurn();
   const Slice slice(frame);
   if (!hasCut(slice.sample, cut)) return;
   CutMemory& shared = sharedMemory<CutMemory>();

@@ -7,6 +7,7 @@ namespace clm::gpu {
 namespace {
 
 __global__ void drawKernel(const Frame frame) {
+  takeTurn();
   const Slice slice(frame);
   const Sample& sample = slice.sample;
   ReductionSpace& space = sharedMemory<ReductionSpace>();

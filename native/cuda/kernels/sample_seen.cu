@@ -8,6 +8,7 @@ namespace {
 constexpr int kThreads = 256;
 
 __global__ void seenKernel(const Frame frame) {
+  takeTurn();
   const Sample sample = frame.plan.samples[blockIdx.x];
   if (sample.seenCount < 0) return;
   const int words = frame.shape.seenWords();

@@ -80,6 +80,7 @@ CLM_DEVICE void combineSlices(const Slice& slice, ReductionSpace& space) {
 }
 
 __global__ void surveyKernel(const Frame frame) {
+  takeTurn();
   const Slice slice(frame);
   if (!needsSurvey(slice.sample)) return;
   ReductionSpace& space = sharedMemory<ReductionSpace>();

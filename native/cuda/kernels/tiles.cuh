@@ -10,28 +10,34 @@ constexpr int kTilePadding = 8;
 
 template <int Rows, int Cols>
 struct alignas(16) Tile {
-  bf16 at[Rows][Cols + kTilePadding];
+  static constexpr int kRows = Rows;
+  bf16 cells[Rows][Cols + kTilePadding];
+
+  CLM_DEVICE const bf16* at(int row, int col) const { return &cells[row][col]; }
+  CLM_DEVICE bf16* at(int row, int col) { return &cells[row][col]; }
 };
 
-// Starts the whole block copying the first `Cols` columns of a tile. Only the first `rows` rows are read,
-// from `source(row)`; the others become zeros. A thread stays in one column, so that its addresses differ
-// by constants.
-template <int Cols, int Rows, int TileCols, class Source>
-CLM_DEVICE void copyRowsAsync(Tile<Rows, TileCols>& tile, int rows, int threads, Source source) {
+// Starts `threads` consecutive threads copying `Rows` rows of `Cols` columns into a tile, from its row
+// `top` down. Only the first `rows` are read, from `source(row)`; the others become zeros. A thread stays in
+// one column, so that its addresses differ by constants.
+template <int Rows, int Cols, class AnyTile, class Source>
+CLM_DEVICE void copyRowsAsync(AnyTile& tile, int top, int rows, int threads, Source source) {
   constexpr int kPieces = Cols / 8;
-  const int passRows = threads / kPieces, firstRow = threadIdx.x / kPieces, col = threadIdx.x % kPieces * 8;
+  const int thread = threadIdx.x % threads;
+  const int passRows = threads / kPieces, firstRow = thread / kPieces, col = thread % kPieces * 8;
   if (threads % kPieces != 0 && firstRow >= passRows) return;
 #pragma unroll
   for (int done = 0; done < Rows; done += passRows) {
     const int row = firstRow + done;
-    if (done + passRows <= Rows || row < Rows) copyAsync(&tile.at[row][col], source(row) + col, row < rows);
+    if (done + passRows <= Rows || row < Rows)
+      copyAsync(tile.at(top + row, col), source(row) + col, row < rows);
   }
 }
 
-// The same for all columns, from rows that lie `stride` apart.
+// The same for a whole tile, from rows that lie `stride` apart.
 template <int Rows, int Cols>
 CLM_DEVICE void copyTileAsync(Tile<Rows, Cols>& tile, int rows, int threads, const bf16* first, int stride) {
-  copyRowsAsync<Cols>(tile, rows, threads, [&](int row) { return first + size_t(row) * stride; });
+  copyRowsAsync<Rows, Cols>(tile, 0, rows, threads, [&](int row) { return first + size_t(row) * stride; });
 }
 
 // 16x16 floats spread over a warp. A lane's element e lies at (blockRow(e), blockCol(e)), so elements
@@ -63,16 +69,16 @@ CLM_DEVICE Left toLeft(const Block& block) {
 // The row that this lane names when the four 8x8 quarters of a block are taken down, then across...
 template <class AnyTile>
 CLM_DEVICE const bf16* quartersDown(const AnyTile& tile, int row, int col) {
-  return &tile.at[row + laneIndex() % 16][col + laneIndex() / 16 * 8];
+  return tile.at(row + laneIndex() % 16, col + laneIndex() / 16 * 8);
 }
 
 // ...and across, then down.
 template <class AnyTile>
 CLM_DEVICE const bf16* quartersAcross(const AnyTile& tile, int row, int col) {
-  return &tile.at[row + laneIndex() / 16 * 8 + laneIndex() % 8][col + laneIndex() / 8 % 2 * 8];
+  return tile.at(row + laneIndex() / 16 * 8 + laneIndex() % 8, col + laneIndex() / 8 % 2 * 8);
 }
 
-// Each of these loads the block whose corner is tile.at[row][col], as it lies or transposed.
+// Each of these loads the block whose corner is tile.at(row, col), as it lies or transposed.
 template <class AnyTile>
 CLM_DEVICE Left loadLeft(const AnyTile& tile, int row, int col) {
   Left left;

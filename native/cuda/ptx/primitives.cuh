@@ -19,6 +19,8 @@ __device__ __forceinline__ T shuffleFrom(T value, int lane) {
   return __shfl_sync(0xffffffffu, value, lane);
 }
 
+__device__ __forceinline__ bool anyLane(bool condition) { return __any_sync(0xffffffffu, condition); }
+
 __device__ __forceinline__ uint32_t sharedAddress(const void* pointer) {
   return uint32_t(__cvta_generic_to_shared(pointer));
 }
@@ -83,18 +85,53 @@ __device__ __forceinline__ float fastExp2(float x) {
   return result;
 }
 
+__device__ __forceinline__ float fastInverse(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// Sixteen aligned bytes that no kernel in flight writes, and that are not worth a place in the first cache.
+__device__ __forceinline__ uint4 loadOnce(const void* global) {
+  uint4 result;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(result.x), "=r"(result.y), "=r"(result.z), "=r"(result.w)
+               : "l"(__cvta_generic_to_global(global)));
+  return result;
+}
+
+// A hint to bring aligned runs of 16 bytes into the second cache. Only Hopper takes it.
+__device__ __forceinline__ void prefetch(const void* global, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(global)),
+               "r"(bytes));
+#endif
+}
+
+// A kernel launched `early` starts while those before it still run. This lets the next one start too, then
+// waits until all earlier ones have ended. Every thread calls it, and before that may only read weights,
+// the plan, and what no kernel of the step writes.
+__device__ __forceinline__ void takeTurn() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // The block's shared memory. Kernels declare none of their own, so that the tests can poison all of it.
 template <class Shared>
 __device__ __forceinline__ Shared& sharedMemory() {
-  extern __shared__ __align__(128) unsigned char sharedBytes[];
+  extern __shared__ __align__(1024) unsigned char sharedBytes[];
   return *reinterpret_cast<Shared*>(sharedBytes);
 }
 
 template <class... Parameters, class... Arguments>
 cudaError_t launchKernel(void (*kernel)(Parameters...), dim3 grid, int threads, size_t sharedBytes,
-                         cudaStream_t stream, const Arguments&... arguments) {
-  kernel<<<grid, threads, sharedBytes, stream>>>(arguments...);
-  return cudaGetLastError();
+                         cudaStream_t stream, bool early, const Arguments&... arguments) {
+  cudaLaunchAttribute attribute = {};
+  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {grid, dim3(threads), sharedBytes, stream, &attribute, early};
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
 }  // namespace clm::gpu

@@ -31,7 +31,7 @@ namespace {
 constexpr size_t kStackBytes = 64 << 10;
 constexpr size_t kCopyBytes = 16;
 
-enum class Waiting { kForWarp, kForBlock, kForNextKernel };
+enum class Waiting { kForNothing, kForCondition, kForWarp, kForWarpgroup, kForBlock, kForNextKernel };
 
 struct Copy {
   void* target;
@@ -44,6 +44,8 @@ struct Fiber {
   Waiting waiting;
   WarpOperation operation;
   void* operands;
+  const std::function<bool()>* condition;
+  bool tookTurn;
   std::vector<Copy> copies;  // not yet delivered, oldest first
   int committedGroups = 0;
   std::vector<char> stack;
@@ -55,7 +57,7 @@ Fiber* current;
 jmp_buf scheduler;
 const std::function<void()>* currentKernel;
 const Region* blockMemory;
-bool blockMemoryPoisoned;
+bool blockMemoryPoisoned, startsEarly;
 
 std::minstd_rand& generator() {
   static std::minstd_rand generator(getenv("CLM_SHIM_SEED") ? atoi(getenv("CLM_SHIM_SEED")) : 1);
@@ -83,7 +85,10 @@ __attribute__((noinline)) void resume(Fiber& fiber) {
 void fiberMain() {
   while (true) {
     suspend(Waiting::kForNextKernel);
+    current->tookTurn = false;
     (*currentKernel)();
+    require(current->tookTurn || !startsEarly,
+            "a thread of a kernel that starts early never waited for its turn");
     require(current->copies.empty(), "a thread ended with copies in flight");
   }
 }
@@ -101,17 +106,27 @@ void addFiber() {
   if (!_setjmp(scheduler)) setcontext(&start);
 }
 
-// Runs a warp until it reaches a barrier or ends, and says which.
-Waiting runWarp(unsigned warp) {
+// Runs a warp until it reaches a barrier, must wait for a condition, or ends. Says whether it moved at all.
+bool runWarp(unsigned warp) {
   Fiber* lanes[kLanes];
   for (int lane = 0; lane < kLanes; lane++) lanes[lane] = &fibers[warp * kLanes + lane];
-  while (true) {
+  for (bool moved = false;; moved = true) {
     const unsigned draw = generator()(), first = draw % kLanes, stride = draw / kLanes % kLanes | 1;
+    bool ran = false, held = false;
     for (unsigned i = 0; i < kLanes; i++) {
       const unsigned lane = (first + i * stride) % kLanes;
+      Fiber& fiber = *lanes[lane];
       threadIdx.x = warp * kLanes + lane;
-      resume(*lanes[lane]);
+      if (fiber.waiting == Waiting::kForNothing ||
+          (fiber.waiting == Waiting::kForCondition && (*fiber.condition)())) {
+        resume(fiber);
+        ran = true;
+      }
+      held |= fiber.waiting == Waiting::kForCondition;
     }
+    if (!ran) return moved;
+    if (held) continue;
+
     const Fiber& leader = *lanes[0];
     void* operands[kLanes];
     for (int lane = 0; lane < kLanes; lane++) {
@@ -121,34 +136,51 @@ Waiting runWarp(unsigned warp) {
               "the lanes of a warp did not reach the same warp-wide operation or barrier");
       operands[lane] = fiber.operands;
     }
-    if (leader.waiting != Waiting::kForWarp) return leader.waiting;
+    if (leader.waiting != Waiting::kForWarp) return true;
     leader.operation(operands);
+    for (Fiber* fiber : lanes) fiber->waiting = Waiting::kForNothing;
   }
 }
 
-void runBlock(unsigned warps) {
+bool allWait(int first, int count, Waiting waiting) {
+  return std::all_of(fibers.begin() + first, fibers.begin() + first + count,
+                     [&](const Fiber& fiber) { return fiber.waiting == waiting; });
+}
+
+// Lets threads go on if all of them wait for this.
+bool release(int first, int count, Waiting waiting) {
+  if (!allWait(first, count, waiting)) return false;
+  for (int thread = first; thread < first + count; thread++) fibers[thread].waiting = Waiting::kForNothing;
+  return true;
+}
+
+void runBlock(int threads) {
   blockMemoryPoisoned = false;
-  unsigned ended = 0;
-  while (ended == 0) {
-    for (unsigned warp : shuffled(warps)) ended += runWarp(warp) == Waiting::kForNextKernel;
+  release(0, threads, Waiting::kForNextKernel);
+  while (!allWait(0, threads, Waiting::kForNextKernel)) {
+    bool moved = release(0, threads, Waiting::kForBlock);
+    for (int first = 0; first + 4 * kLanes <= threads; first += 4 * kLanes)
+      moved |= release(first, 4 * kLanes, Waiting::kForWarpgroup);
+    for (unsigned warp : shuffled(threads / kLanes)) moved |= runWarp(warp);
+    require(moved, "threads wait at a barrier that the others never reach");
   }
-  require(ended == warps, "some warps ended while others wait at a barrier");
 }
 
 }  // namespace
 
-void runGrid(dim3 grid, int threads, size_t sharedBytes, const std::function<void()>& kernel) {
+void runGrid(dim3 grid, int threads, size_t sharedBytes, bool early, const std::function<void()>& kernel) {
   require(threads % kLanes == 0, "a block is not made of whole warps");
   while (int(fibers.size()) < threads) addFiber();
   const Region memory(sharedBytes);
   blockMemory = &memory;
   currentKernel = &kernel;
+  startsEarly = early;
   gridDim = grid;
   blockDim = dim3(threads);
   threadIdx = dim3(0, 0, 0);
   for (unsigned block : shuffled(grid.x * grid.y * grid.z)) {
     blockIdx = dim3(block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y);
-    runBlock(threads / kLanes);
+    runBlock(threads);
   }
 }
 
@@ -170,7 +202,18 @@ void meetWarp(WarpOperation operation, void* operands) {
   suspend(Waiting::kForWarp);
 }
 
+void meetWarpgroup() { suspend(Waiting::kForWarpgroup); }
+
 void meetBlock() { suspend(Waiting::kForBlock); }
+
+void waitUntil(const std::function<bool()>& condition) {
+  current->condition = &condition;
+  suspend(Waiting::kForCondition);
+}
+
+void takeTurn() { current->tookTurn = true; }
+
+size_t sharedOffset(const void* pointer) { return static_cast<const char*>(pointer) - blockMemory->data(); }
 
 void startCopy(void* target, const void* source) {
   memset(target, 0xff, kCopyBytes);

@@ -15,6 +15,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __grid_constant__
 
 struct alignas(8) uint2 {
   uint32_t x, y;
@@ -43,8 +44,6 @@ void __stwb(T* target, T value) {
   shim::require(shim::findDeviceMemory(target, sizeof value), "a store leaves device memory");
   *target = value;
 }
-
-inline float __fdividef(float a, float b) { return a / b; }
 
 inline float __uint_as_float(uint32_t bits) {
   float value;
@@ -85,6 +84,14 @@ T shuffleXor(T value, int laneMask) {
   return shuffleFrom(value, threadIdx.x % shim::kLanes ^ laneMask);
 }
 
+inline bool anyLane(bool condition) {
+  int any = condition;
+  for (int mask = 1; mask < shim::kLanes; mask *= 2) any |= shuffleXor(any, mask);
+  return any;
+}
+
+inline uint32_t sharedAddress(const void* pointer) { return uint32_t(shim::sharedOffset(pointer)); }
+
 void loadMatrices(uint32_t (&pairs)[4], const void* row);
 void loadMatricesTransposed(uint32_t (&pairs)[4], const void* row);
 void tensorMultiplyAdd(float* c, const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
@@ -98,6 +105,17 @@ void waitForCopies() {
 
 inline uint32_t packPair(float low, float high) { return uint32_t(toBf16(high)) << 16 | toBf16(low); }
 inline float fastExp2(float x) { return exp2f(x); }
+inline float fastInverse(float x) { return 1 / x; }
+
+inline uint4 loadOnce(const void* global) { return *static_cast<const uint4*>(global); }
+
+inline void prefetch(const void* global, int bytes) {
+  shim::require(
+      (reinterpret_cast<uintptr_t>(global) | bytes) % 16 == 0 && shim::findDeviceMemory(global, bytes),
+      "a prefetch is misaligned or leaves device memory");
+}
+
+using shim::takeTurn;
 
 template <class Shared>
 Shared& sharedMemory() {
@@ -107,9 +125,9 @@ Shared& sharedMemory() {
 // The arguments are copied now, as a real launch or capture copies them.
 template <class... Parameters, class... Arguments>
 cudaError_t launchKernel(void (*kernel)(Parameters...), dim3 grid, int threads, size_t sharedBytes,
-                         cudaStream_t stream, const Arguments&... arguments) {
+                         cudaStream_t stream, bool early, const Arguments&... arguments) {
   return shim::enqueueKernel(
-      stream, reinterpret_cast<const void*>(kernel), grid, threads, sharedBytes,
+      stream, reinterpret_cast<const void*>(kernel), grid, threads, sharedBytes, early,
       [kernel, copies = std::tuple<Parameters...>(arguments...)] { std::apply(kernel, copies); });
 }
 

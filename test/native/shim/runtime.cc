@@ -10,6 +10,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -17,7 +18,7 @@
 
 namespace {
 
-constexpr int kDevices = 2;
+constexpr int kDevices = 2, kMultiprocessors = 12;
 constexpr size_t kDeviceBytes = size_t{1} << 30;
 
 thread_local int currentDevice = 0;
@@ -37,6 +38,12 @@ using Allocations = std::map<const char*, std::unique_ptr<shim::Region>>;
 Allocations deviceMemory, pinnedMemory;
 std::vector<std::shared_ptr<Queue>> queues;
 std::map<const void*, size_t> sharedLimits;
+// Only these are used by two threads at once.
+std::mutex registering;
+std::map<const char*, size_t> registered;
+
+// Asked for the portable kernels, it is the smallest card that they must fit.
+bool isHopper() { return !getenv("CLM_CUDA_PORTABLE"); }
 
 cudaError_t refuse(cudaError_t status) { return lastError = status; }
 
@@ -71,6 +78,14 @@ const shim::Region* find(const Allocations& allocations, const void* pointer, si
   if (after == allocations.begin()) return nullptr;
   const shim::Region& region = *std::prev(after)->second;
   return first + bytes <= region.data() + region.size() ? &region : nullptr;
+}
+
+bool isPinned(const void* pointer, size_t bytes) {
+  const std::lock_guard lock(registering);
+  const char* first = static_cast<const char*>(pointer);
+  const auto after = registered.upper_bound(first);
+  return find(pinnedMemory, pointer, bytes) ||
+         (after != registered.begin() && first + bytes <= std::prev(after)->first + std::prev(after)->second);
 }
 
 }  // namespace
@@ -126,7 +141,7 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
 }
 
 cudaError_t enqueueKernel(cudaStream_t stream, const void* kernel, dim3 grid, int threads, size_t sharedBytes,
-                          std::function<void()> body) {
+                          bool early, std::function<void()> body) {
   const size_t sharedLimit = sharedLimits.count(kernel) ? sharedLimits[kernel] : 48 << 10;
   if (!grid.x || !grid.y || !grid.z || grid.y > 65535 || grid.z > 65535 || threads < 1 || threads > 1024 ||
       sharedBytes > sharedLimit) {
@@ -134,7 +149,7 @@ cudaError_t enqueueKernel(cudaStream_t stream, const void* kernel, dim3 grid, in
   } else {
     enqueue(stream, [=, body = std::move(body)] {
       counters.kernelsRun++;
-      runGrid(grid, threads, sharedBytes, body);
+      runGrid(grid, threads, sharedBytes, early, body);
     });
   }
   return cudaGetLastError();
@@ -155,7 +170,12 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
-  *properties = {"Host shim", 8};
+  *properties = {"Host shim", isHopper() ? 9 : 8, kMultiprocessors};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = currentDevice;
   return cudaSuccess;
 }
 
@@ -166,7 +186,7 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int value) {
-  if (value > 99 << 10) return refuse(cudaErrorInvalidConfiguration);
+  if (value > (isHopper() ? 227 : 99) << 10) return refuse(cudaErrorInvalidConfiguration);
   sharedLimits[kernel] = value;
   return cudaSuccess;
 }
@@ -185,6 +205,18 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 }
 
 cudaError_t cudaMallocHost(void** memory, size_t bytes) { return allocate(pinnedMemory, memory, bytes); }
+
+cudaError_t cudaHostRegister(void* memory, size_t bytes, unsigned) {
+  const std::lock_guard lock(registering);
+  registered[static_cast<char*>(memory)] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostUnregister(void* memory) {
+  const std::lock_guard lock(registering);
+  shim::require(registered.erase(static_cast<char*>(memory)), "memory is unpinned that was not pinned");
+  return cudaSuccess;
+}
 
 cudaError_t cudaFree(void* memory) {
   shim::counters.deviceBytes -= release(deviceMemory, memory);
@@ -208,7 +240,7 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cuda
   shim::require(shim::findDeviceMemory(toDevice ? target : source, bytes), "a copy leaves device memory");
   shim::enqueue(stream, [=] { memcpy(target, source, bytes); });
   // Only pinned memory is copied asynchronously.
-  return find(pinnedMemory, toDevice ? source : target, bytes) ? cudaSuccess : cudaStreamSynchronize(stream);
+  return isPinned(toDevice ? source : target, bytes) ? cudaSuccess : cudaStreamSynchronize(stream);
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
@@ -233,6 +265,12 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   if (event->queue) event->queue->runUntil(event->position);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  shim::require(!stream->recording, "a graph waits for an event");
+  shim::enqueue(stream, [reached = *event]() mutable { cudaEventSynchronize(&reached); });
   return cudaSuccess;
 }
 

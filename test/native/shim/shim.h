@@ -31,14 +31,18 @@ class Region {
 
 // fibers.cc: the threads of a kernel.
 
-void runGrid(dim3 grid, int threads, size_t sharedBytes, const std::function<void()>& kernel);
+void runGrid(dim3 grid, int threads, size_t sharedBytes, bool early, const std::function<void()>& kernel);
 void* sharedMemory(size_t bytes);
+size_t sharedOffset(const void* pointer);
 bool isShared(const void* pointer, size_t bytes);
 
 // Waits for the whole warp, which must all name the same `operation`. It runs once, on all operands.
 using WarpOperation = void (*)(void* const* operands);
 void meetWarp(WarpOperation operation, void* operands);
+void meetWarpgroup();
 void meetBlock();
+void waitUntil(const std::function<bool()>& condition);
+void takeTurn();
 
 // `source` is null for zeros.
 void startCopy(void* target, const void* source);
@@ -49,7 +53,7 @@ void finishCopies(int pendingGroups);
 
 void enqueue(cudaStream_t stream, std::function<void()> work);
 cudaError_t enqueueKernel(cudaStream_t stream, const void* kernel, dim3 grid, int threads, size_t sharedBytes,
-                          std::function<void()> body);
+                          bool early, std::function<void()> body);
 // The device allocation that holds all of a range, or null.
 const Region* findDeviceMemory(const void* pointer, size_t bytes);
 

@@ -1,0 +1,164 @@
+// Matrix products of up to eight rows, which are bound by the reading of weights. A block takes 8 or 16
+// outputs and its warps divide the inputs. Weights go from memory straight into the registers of a
+// tensor-core product: a lane's eight consecutive values serve as two products' worth, which reorders the
+// terms of a sum alike in both factors.
+//
+// Weights do not depend on earlier kernels, so the first are asked for while those still run. The norm
+// before a product, and the bias, gate or residual sum after it, cost no launch.
+#include "common.cuh"
+
+namespace clm::gpu {
+namespace {
+
+constexpr int kMaxWarps = 16;
+// A warp reads this many runs of 32 columns at a time.
+constexpr int kSteps = 4;
+// Keeps neighbouring rows in different banks.
+constexpr int kRowPadding = 32;
+constexpr int kStagedValues = 10240 + 4 * kRowPadding;
+
+struct ThinMemory {
+  alignas(16) float sums[kMaxWarps][kThinRows][8];  // the first index is warp * Tiles + tile
+};
+
+struct NormingMemory : ThinMemory {
+  alignas(16) bf16 input[kStagedValues];
+  float squares[kThinRows][kMaxWarps];
+};
+
+// Stages the residual times the norm's weights. The norm's other factor is applied to the sums instead.
+CLM_DEVICE void stageInput(const Frame& frame, const ThinProduct& product, NormingMemory& shared) {
+  const int cols = product.weights.cols;
+  for (int row = 0; row < product.rows; row++) {
+    float squares = 0;
+#pragma unroll 3
+    for (int i = 4 * threadIdx.x; i < cols; i += 4 * blockDim.x) {
+      const Floats<4> x = load<4>(frame.memory.residual + row * cols + i), weight = load<4>(product.norm + i);
+      squares += dot(x, x);
+      *reinterpret_cast<uint2*>(shared.input + row * (cols + kRowPadding) + i) = {
+          packPair(x[0] * weight[0], x[1] * weight[1]), packPair(x[2] * weight[2], x[3] * weight[3])};
+    }
+    squares = reduceLanes<kWarpSize>(squares, Sum());
+    if (laneIndex() == 0) shared.squares[row][warpIndex()] = squares;
+  }
+  __syncthreads();
+}
+
+// A tile is eight outputs. With a gate, a block's two tiles are eight gates and their ups.
+template <int Tiles, bool Norms>
+__global__ void __launch_bounds__(kMaxWarps / Tiles * kWarpSize, Tiles == 1 ? 2
+                                                                 : Norms    ? 4
+                                                                            : 3)
+    thinKernel(const Frame frame, const ThinProduct product, int ahead) {
+  constexpr int kWarps = kMaxWarps / Tiles, kRoundCols = kWarps * kSteps * 32;
+  auto& shared = sharedMemory<std::conditional_t<Norms, NormingMemory, ThinMemory>>();
+  const int outputs = product.weights.rows, cols = product.weights.cols, quad = laneIndex() / 4;
+  const bool gated = product.result == ThinResult::kGated;
+  const int firstOutput = blockIdx.x * (gated ? 8 : 8 * Tiles);
+  const auto weightRow = [&](int tile, int index) {
+    const int row =
+        gated ? firstOutput + (firstOutput / kGateBlock + tile) * kGateBlock : firstOutput + 8 * tile;
+    return static_cast<const bf16*>(product.weights.data) + size_t(min(row + index, outputs - 1)) * cols;
+  };
+
+  const int laneCol = laneIndex() % 4 * 8, firstCol = warpIndex() * kSteps * 32 + laneCol;
+  uint4 weights[Tiles][kSteps];
+  const bf16* sources[Tiles];
+#pragma unroll
+  for (int tile = 0; tile < Tiles; tile++) sources[tile] = weightRow(tile, quad) + firstCol;
+  // Takes the next round. `left` columns remain from this lane's first.
+  const auto loadWeights = [&](int left) {
+#pragma unroll
+    for (int tile = 0; tile < Tiles; tile++) {
+#pragma unroll
+      for (int step = 0; step < kSteps; step++)
+        weights[tile][step] = 32 * step < left ? loadOnce(sources[tile] + 32 * step) : uint4{};
+      sources[tile] += kRoundCols;
+    }
+  };
+  loadWeights(cols - firstCol);
+  if (ahead > 0 && threadIdx.x < 8 * Tiles && cols > kRoundCols) {
+    prefetch(weightRow(threadIdx.x / 8, threadIdx.x % 8) + kRoundCols, 2 * min(cols - kRoundCols, ahead));
+  }
+  if (Norms && blockIdx.x == 0 && threadIdx.x == 0) prefetch(product.norm, 4 * cols);
+  takeTurn();
+
+  const bf16* input = product.input + quad * cols + firstCol;
+  if constexpr (Norms) {
+    stageInput(frame, product, shared);
+    input = shared.input + (quad < product.rows ? quad : 0) * (cols + kRowPadding) + firstCol;
+  }
+  // The threads that finish the sums take a result each.
+  const int resultRow = threadIdx.x / (8 * Tiles), resultCol = threadIdx.x % (8 * Tiles);
+  const int width = gated ? outputs / 2 : outputs, output = firstOutput + resultCol;
+  const bool finishes = resultRow < product.rows && output < width && !(gated && resultCol >= 8);
+  const int place = resultRow * width + output;
+  float addend = 0;
+  if (finishes && product.bias) addend = product.bias[output];
+  if (finishes && product.result == ThinResult::kAdded) addend = static_cast<float*>(product.output)[place];
+
+  // The weights are the left factor, a tile in each half. The input's rows are the columns of the right.
+  float sums[4] = {};
+#pragma unroll 1
+  for (int left = cols - firstCol + laneCol; left > 0; left -= kRoundCols, input += kRoundCols) {
+#pragma unroll
+    for (int step = 0; step < kSteps; step++) {
+      const uint4 x =
+          quad < product.rows && 32 * step < left - laneCol ? loadPacked<8>(input + 32 * step) : uint4{};
+      const uint4 upper = weights[0][step], lower = weights[Tiles - 1][step];
+      tensorMultiplyAdd(sums, {upper.x, lower.x, upper.y, lower.y}, x.x, x.y);
+      tensorMultiplyAdd(sums, {upper.z, lower.z, upper.w, lower.w}, x.z, x.w);
+    }
+    loadWeights(left - laneCol - kRoundCols);
+  }
+#pragma unroll
+  for (int i = 0; i < 2 * Tiles; i++)
+    shared.sums[warpIndex() * Tiles + i / 2][laneIndex() % 4 * 2 + i % 2][quad] = sums[i];
+  __syncthreads();
+  if (!finishes) return;
+
+  float scale = 1;
+  if constexpr (Norms) {
+    float squares = 0;
+#pragma unroll
+    for (int warp = 0; warp < kWarps; warp++) squares += shared.squares[resultRow][warp];
+    scale = inverseRms(squares, cols, frame.shape.normEpsilon);
+  }
+  const auto total = [&](int tile) {
+    float sum = 0;
+#pragma unroll
+    for (int warp = 0; warp < kWarps; warp++)
+      sum += shared.sums[warp * Tiles + tile][resultRow][resultCol % 8];
+    return sum * scale;
+  };
+  const float result = gated ? silu(total(0)) * total(Tiles - 1) : total(resultCol / 8) + addend;
+  if (gated || product.result == ThinResult::kRounded) {
+    static_cast<bf16*>(product.output)[place] = roundToBf16(result);
+  } else {
+    static_cast<float*>(product.output)[place] = result;
+  }
+}
+
+template <int Tiles>
+void launchThin(cudaStream_t stream, const Frame& frame, const ThinProduct& product) {
+  const int blocks = divideUp(product.weights.rows, 8 * Tiles), threads = kMaxWarps / Tiles * kWarpSize;
+  const int ahead = VARIANT("AHEAD", 1024);
+  if (product.norm)
+    return launch<NormingMemory>(thinKernel<Tiles, true>, stream, blocks, threads, frame, product, ahead);
+  launch<ThinMemory>(thinKernel<Tiles, false>, stream, blocks, threads, frame, product, ahead);
+}
+
+}  // namespace
+
+bool thinProductCanNorm(int rows, int cols) {
+  return VARIANT("NORM", 1) && rows <= 4 && rows * (cols + kRowPadding) <= kStagedValues;
+}
+
+void multiplyThin(cudaStream_t stream, const Frame& frame, const ThinProduct& product) {
+  // With few outputs, blocks of 16 would leave multiprocessors idle.
+  const bool few = product.result != ThinResult::kGated &&
+                   product.weights.rows <= VARIANT("FEW", 16) * frame.chip.multiprocessors;
+  few ? launchThin<1>(stream, frame, product) : launchThin<2>(stream, frame, product);
+}
+
+}  // namespace clm::gpu
