@@ -34,18 +34,27 @@ import { printable, RunView } from "./run-view.js";
 export interface EvalFlags
   extends RunFlags,
     EngineFlags,
-    Omit<Grid, "budget" | "reserve">,
+    Pick<Grid, "tasks" | "levels" | "seeds">,
     Pick<EvaluationOptions, "concurrency" | "shard"> {
   out: string;
   strategies?: string[];
+  instances?: string;
   local?: string;
   lengths?: number[];
 }
 
 type Options = Omit<EvaluationOptions, "problems"> & { signal: AbortSignal };
 
+/** Prints a line of progress, unless the flags ask for quiet. */
+export function progressOf({ quiet }: Pick<EvalFlags, "quiet">): (line: string) => void {
+  return (line) => void (quiet || console.error(printable(oneLine(line, 400))));
+}
+
 /** Checks the flags, opens the model, and gives `work` what they spell. */
-async function connected(flags: EvalFlags, work: (options: Options) => Promise<number>): Promise<number> {
+export async function connected(
+  flags: EvalFlags,
+  work: (options: Options) => Promise<number>,
+): Promise<number> {
   const { out, concurrency, shard, extraBody: conditions } = flags;
   const skill = flags.skill === false ? "" : flags.skill;
   const settings = { ...settingsOf(flags), shape: await shapeOf(flags.shape) };
@@ -64,7 +73,7 @@ async function connected(flags: EvalFlags, work: (options: Options) => Promise<n
         `--read-only ${shown} would show the model what is in ${hidden}.`,
       );
   }
-  const say = (line: string) => void (flags.quiet || console.error(printable(oneLine(line, 400))));
+  const say = progressOf(flags);
   const onResult: Options["onResult"] = (
     { task, level, seed, strategy, score, reason, status },
     done,
@@ -90,7 +99,8 @@ async function connected(flags: EvalFlags, work: (options: Options) => Promise<n
   });
 }
 
-function print(flags: Pick<EvalFlags, "json">, figures: unknown, table: string): void {
+/** Prints `figures` as JSON if the flags ask for it, and else `table`. */
+export function print(flags: Pick<EvalFlags, "json">, figures: unknown, table: string): void {
   console.log(flags.json ? JSON.stringify(figures, null, 2) : table.split("\n").map(printable).join("\n"));
 }
 

@@ -4,13 +4,15 @@ import { SETTING_OPTIONS, SHAPE_OPTION, withConnectionOptions } from "./run-opti
 
 const MAX_SEEDS = 10_000;
 
-function list(text: string): string[] {
+/** Parses a list. */
+export function list(text: string): string[] {
   const items = text.split(/[\s,]+/).filter(Boolean);
   if (items.length === 0) throw new InvalidArgumentError("Expected a list, separated by commas.");
   return [...new Set(items)];
 }
 
-function levels(text: string): (number | string)[] {
+/** Parses pressures and names of levels. */
+export function levels(text: string): (number | string)[] {
   return list(text).map((item) => (Number.isNaN(Number(item)) ? item : Number(item)));
 }
 

@@ -1,4 +1,4 @@
-// The charts of an evaluation. Only numbers and the strategies' names go in.
+// Charts of scores. Only numbers and names of our own go in.
 
 import { STRATEGY_NAMES } from "../agent/settings.js";
 import { COLORS, draw, FRAME } from "../report/draw.js";
@@ -26,13 +26,30 @@ const SHAPES = [
   "triangle-right",
 ];
 
-/** Scores with their error bars, over `x` on a logarithmic axis, on top of `line`. */
-function chart(
-  task: TaskSummary,
-  items: (Cell | Point)[],
-  x: "pressure" | "cost",
-  title: string,
-  line: object,
+/** How `scoreChart` draws its items. */
+export interface Look {
+  x: "pressure" | "cost";
+  title: string;
+  /** Whether scores lie between 0 and 1. */
+  isShare: boolean;
+  /** The field that tells series apart, and every value that it can have: each keeps its colour. */
+  series: { field: string; names: readonly string[] };
+  /** The layer under the points, and any over them. */
+  line: object;
+  over?: object[];
+}
+
+/** A line through the items that are `onFrontier`. */
+export const FRONTIER_LINE = {
+  transform: [{ filter: { field: "onFrontier", equal: true } }],
+  mark: { type: "line", interpolate: "step-after", strokeDash: [5, 4], strokeWidth: 1.5 },
+  encoding: { color: { value: COLORS.grey } },
+};
+
+/** Scores with their error bars, over a logarithmic axis. */
+export function scoreChart(
+  items: Pick<Cell, "score" | "standardError">[],
+  { x, title, isShare, series, line, over = [] }: Look,
 ): Promise<Html> {
   const values = items.map((item) => ({
     ...item,
@@ -40,14 +57,13 @@ function chart(
     low: (item.score ?? 0) - (item.standardError ?? 0),
     high: (item.score ?? 0) + (item.standardError ?? 0),
   }));
-  const shown = STRATEGY_NAMES.filter((name) => items.some(({ strategy }) => strategy === name));
-  const byStrategy = (looks: string[]) =>
+  const shown = series.names.filter((name) => items.some((item) => Reflect.get(item, series.field) === name));
+  const bySeries = (looks: string[]) =>
     ({
-      field: "strategy",
+      field: series.field,
       type: "nominal",
-      scale: { domain: shown, range: shown.map((name) => looks[STRATEGY_NAMES.indexOf(name)]) },
+      scale: { domain: shown, range: shown.map((name) => looks[series.names.indexOf(name)]) },
     }) as const;
-  const isShare = task.source !== "local";
   const y = {
     type: "quantitative",
     title: isShare ? "accuracy" : "reward",
@@ -67,17 +83,29 @@ function chart(
     encoding: {
       x: { field: x, type: "quantitative", title, scale: { type: "log", nice: false, padding: 24 }, axis },
       y: { field: "score", ...y },
-      color: byStrategy(PALETTE),
+      color: bySeries(PALETTE),
     },
     layer: [
       { mark: "line", ...line },
       { mark: "rule", encoding: { y: { field: "low", ...y }, y2: { field: "high" } } },
       {
         mark: { type: "point", filled: true, size: 80, opacity: 0.85 },
-        encoding: { shape: byStrategy(SHAPES) },
+        encoding: { shape: bySeries(SHAPES) },
       },
+      ...over.map((layer) => ({ mark: "text" as const, ...layer })),
     ],
   });
+}
+
+function chart(
+  task: TaskSummary,
+  items: (Cell | Point)[],
+  x: Look["x"],
+  title: string,
+  line: object,
+): Promise<Html> {
+  const series = { field: "strategy", names: STRATEGY_NAMES };
+  return scoreChart(items, { x, title, line, series, isShare: task.source !== "local" });
 }
 
 /** Each strategy's accuracy as the pressure rises; null if there is nothing to draw. */
@@ -89,10 +117,5 @@ export async function pressureChart(task: TaskSummary): Promise<Html | null> {
 /** Each strategy's score and cost, with the Pareto frontier; null if there is nothing to draw. */
 export async function costChart(task: TaskSummary, unit: string): Promise<Html | null> {
   const points = task.points.filter(({ cost }) => cost > 0);
-  const frontier = {
-    transform: [{ filter: { field: "onFrontier", equal: true } }],
-    mark: { type: "line", interpolate: "step-after", strokeDash: [5, 4], strokeWidth: 1.5 },
-    encoding: { color: { value: COLORS.grey } },
-  };
-  return points.length > 0 ? chart(task, points, "cost", `${unit} of a run`, frontier) : null;
+  return points.length > 0 ? chart(task, points, "cost", `${unit} of a run`, FRONTIER_LINE) : null;
 }

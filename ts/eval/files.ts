@@ -36,6 +36,13 @@ export function writeFile(file: string, text: string): void {
   }
 }
 
+/** Whether `folder` is a file, or holds anything but what is `ignored`. */
+export function isInUse(folder: string, ignored: (name: string) => boolean = () => false): boolean {
+  return (
+    fs.existsSync(folder) && (!fs.statSync(folder).isDirectory() || !fs.readdirSync(folder).every(ignored))
+  );
+}
+
 /** `folder` if it holds one of the files `marks`, or else the folders directly under it that do. */
 export function foldersWith(folder: string, marks: readonly string[]): string[] {
   const isMarked = (candidate: string) => marks.some((mark) => fs.existsSync(path.join(candidate, mark)));

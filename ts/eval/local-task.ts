@@ -100,7 +100,12 @@ function readTask(folder: string, seeds: readonly number[]): Problem[] {
   }));
 }
 
+/** `folder` if it is a task, or the tasks directly under it. No file is opened. */
+export function taskFolders(folder: string): string[] {
+  return foldersWith(realFolder(folder, "task"), ["instruction.md"]);
+}
+
 /** The task in `folder`, or those in the folders directly under it, once for each seed. */
 export function loadLocalTasks(folder: string, seeds: readonly number[] = [0]): Problem[] {
-  return foldersWith(realFolder(folder, "task"), ["instruction.md"]).flatMap((task) => readTask(task, seeds));
+  return taskFolders(folder).flatMap((task) => readTask(task, seeds));
 }

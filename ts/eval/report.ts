@@ -6,6 +6,7 @@ import { hasRecord, LOG, readRecord } from "../agent/record.js";
 import { type Html, html } from "../report/html.js";
 import { renderReport } from "../report/index.js";
 import { page } from "../report/page.js";
+import { table } from "../report/views.js";
 import { costChart, pressureChart } from "./charts.js";
 import { writeFile } from "./files.js";
 import { readResults, type TrialResult } from "./store.js";
@@ -13,11 +14,6 @@ import { formatScore, rowsOf, type Summary, summarise, type TaskSummary, titleOf
 import { RECORD } from "./trial.js";
 
 const PAGE = "report.html";
-
-function table([head, ...rows]: (string | Html)[][]): Html {
-  const body = rows.map((row) => html`<tr>${row.map((cell) => html`<td>${cell}</td>`)}</tr>`);
-  return html`<div class="table"><table><tr>${head.map((cell) => html`<th>${cell}</th>`)}</tr>${body}</table></div>`;
-}
 
 function linkTo({ folder, status }: TrialResult, text: string): Html {
   const address = [...folder.split("/"), RECORD, PAGE].map(encodeURIComponent).join("/");

@@ -1,7 +1,6 @@
 // Runs every problem with every strategy.
 
 import { createHash } from "node:crypto";
-import fs from "node:fs";
 import path from "node:path";
 import { z } from "zod";
 import { checkOptions } from "../agent/options.js";
@@ -11,6 +10,7 @@ import { loadSkill } from "../agent/skill.js";
 import { ClmError } from "../errors.js";
 import { mapConcurrently } from "../statistics.js";
 import { validate } from "../validate.js";
+import { isInUse } from "./files.js";
 import type { Problem } from "./problem.js";
 import {
   folderOf,
@@ -74,8 +74,7 @@ function planOf(problem: Problem, strategy: StrategyName, options: TrialOptions)
 /** Refuses a folder whose results would be mixed up with these trials'. Then notes them all. */
 function claim(out: string, plans: TrialPlan[]): void {
   const refuse = (message: string) => new ClmError("INVALID_ARGUMENT", message);
-  const isUsed = fs.existsSync(out) && (!fs.statSync(out).isDirectory() || fs.readdirSync(out).length > 0);
-  if (isUsed && !hasEvaluation(out))
+  if (isInUse(out) && !hasEvaluation(out))
     throw refuse(`${out} is not empty, and holds no evaluation. Choose another folder.`);
   const wanted = new Map<string, TrialPlan>();
   for (const plan of plans) {

@@ -1,5 +1,6 @@
 // Results as figures. A missing run takes part in no mean.
 
+import type { RunUsage } from "../agent/cost.js";
 import { STRATEGY_NAMES, type StrategyName } from "../agent/settings.js";
 import { formatTable } from "../format.js";
 import { mean, sum } from "../statistics.js";
@@ -39,11 +40,13 @@ export interface TaskSummary extends Pick<ProblemName, "source" | "task"> {
   points: Point[];
 }
 
+/** Tokens are those computed and generated. They stand in where the model's shape is unknown. */
+export type CostUnit = "FLOPs" | "tokens";
+
 /** An evaluation's figures. */
 export interface Summary {
   model: string;
-  /** Tokens are those computed and generated. They stand in where the model's shape is unknown. */
-  costUnit: "FLOPs" | "tokens";
+  costUnit: CostUnit;
   graded: number;
   missing: number;
   tasks: TaskSummary[];
@@ -78,6 +81,19 @@ export function paretoFrontier<Item extends { score: number; cost: number }>(ite
   const beats = (a: Item, b: Item) =>
     a.score >= b.score && a.cost <= b.cost && (a.score > b.score || a.cost < b.cost);
   return items.filter((item) => !items.some((other) => beats(other, item)));
+}
+
+/** The unit that all the graded among `runs` have a cost in. */
+export function costUnitOf(runs: readonly TrialResult[]): CostUnit {
+  return runs.filter(isGraded).every(({ usage }) => !usage?.calls || usage.flops !== null)
+    ? "FLOPs"
+    : "tokens";
+}
+
+/** `usage` as one number. */
+export function costIn(unit: CostUnit, usage: RunUsage | undefined): number {
+  if (!usage) return 0;
+  return unit === "FLOPs" ? (usage.flops ?? 0) : usage.computedTokens + usage.generatedTokens;
 }
 
 function cellOf(runs: TrialResult[], costOf: CostOf): Cell {
@@ -125,9 +141,8 @@ export function summarise(results: readonly TrialResult[]): Summary {
   const rank = ({ strategy }: { strategy: StrategyName }) => STRATEGY_NAMES.indexOf(strategy);
   const runs = results.toSorted((a, b) => rank(a) - rank(b) || a.seed - b.seed);
   const graded = runs.filter(isGraded);
-  const hasFlops = graded.every(({ usage }) => !usage?.calls || usage.flops !== null);
-  const costOf: CostOf = ({ usage }) =>
-    !usage ? 0 : hasFlops ? (usage.flops ?? 0) : usage.computedTokens + usage.generatedTokens;
+  const costUnit = costUnitOf(runs);
+  const costOf: CostOf = ({ usage }) => costIn(costUnit, usage);
   const tasks = groups(runs, ({ source, task }) => [source, task]).map((own) => ({
     source: own[0].source,
     task: own[0].task,
@@ -139,7 +154,7 @@ export function summarise(results: readonly TrialResult[]): Summary {
   }));
   return {
     model: runs[0]?.model ?? "unknown",
-    costUnit: hasFlops ? "FLOPs" : "tokens",
+    costUnit,
     graded: graded.length,
     missing: runs.length - graded.length,
     tasks,

@@ -46,7 +46,8 @@ export const WORKSPACE = "workspace";
 /** Failures of one run, which say nothing about the next. */
 const PASSING_FAULTS = ["ENDPOINT_FAILED", "PROMPT_TOO_LONG", "TEMPLATE_REJECTED", "OUT_OF_MEMORY"];
 
-function settingsOf(problem: Problem, strategy: StrategyName, options: TrialOptions): Settings {
+/** The settings that a trial runs with. */
+export function settingsOf(problem: Problem, strategy: StrategyName, options: TrialOptions): Settings {
   const given = Object.entries(options.settings ?? {}).filter(([, value]) => value !== undefined);
   const wanted = { seed: problem.seed, ...problem.settings, ...Object.fromEntries(given), strategy };
   const settings = resolveSettings(wanted, options.model.info);
@@ -80,7 +81,8 @@ export function fingerprintOf(problem: Problem, strategy: StrategyName, options:
   return hash.digest("hex");
 }
 
-function figuresOf(out: string): Omit<Outcome, "score"> {
+/** What the record in `out` says of its run so far. */
+export function figuresOf(out: string): Omit<Outcome, "score"> {
   if (!hasRecord(out)) return {};
   const state = replay(readRecord(out));
   const { status, steps, edits, inputs } = state.agent("main");

@@ -29,8 +29,9 @@ function linesOf(turns: readonly Turn[]): string[] {
   return renderTurns(turns).split("\n").slice(0, -1);
 }
 
-function diffLines(before: Turn, after: Turn): Hunk[] {
-  return changes(linesOf([before]), linesOf([after])).flatMap(({ kind, items }): Hunk[] => {
+/** The difference between two texts, given as lines. */
+export function diffLines(before: string[], after: string[]): Hunk[] {
+  return changes(before, after).flatMap(({ kind, items }): Hunk[] => {
     const hidden = items.length - 2 * CONTEXT_LINES;
     if (kind !== "kept" || hidden < 2) return [{ kind, text: items.join("\n") }];
     return [
@@ -60,7 +61,7 @@ export function diffTurns(before: readonly Turn[], after: readonly Turn[]): Hunk
     }
     for (const id of items) {
       const [from, to] = [old.get(id), now.get(id)];
-      if (from && to && from !== to) add(...diffLines(from, to));
+      if (from && to && from !== to) add(...diffLines(linesOf([from]), linesOf([to])));
       else unchanged++;
     }
   }

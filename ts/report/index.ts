@@ -5,27 +5,14 @@ import type { AgentState, RunState } from "../agent/state.js";
 import { textOf } from "../agent/turns.js";
 import { SCRIPT } from "./assets.js";
 import { reuseChart, sizeChart } from "./charts.js";
-import type { Hunk } from "./diff.js";
 import { embedJson, type Html, html } from "./html.js";
 import { page } from "./page.js";
 import { type Change, type Timeline, timelinesOf } from "./timeline.js";
+import { facts, hunkView } from "./views.js";
 import { count, describeCost, describeUsage, STATUS_MEANINGS } from "./words.js";
-
-const SIGNS = { added: "+ ", removed: "- ", kept: "  ", skipped: "⋯ " };
-
-function facts(entries: Record<string, string | false>): Html {
-  const rows = Object.entries(entries).map(
-    ([name, value]) => value && html`<dt>${name}</dt><dd>${value}</dd>`,
-  );
-  return html`<dl>${rows}</dl>`;
-}
 
 function titleOf({ id, start: { parent, turns } }: AgentState): string {
   return parent ? `${id}, ${turns.length > 0 ? "forked from" : "briefed by"} ${parent.agent}` : id;
-}
-
-function hunkView({ kind, text }: Hunk): Html {
-  return html`<pre class="${kind}">${SIGNS[kind] + text.replaceAll("\n", `\n${SIGNS[kind]}`)}</pre>`;
 }
 
 function changeView({ call, kind, summary, command, hunks }: Change, calls: number): Html {

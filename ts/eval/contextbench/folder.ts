@@ -53,10 +53,15 @@ function readInstance(folder: string): Instance {
   };
 }
 
+/** `folder` if it is an instance, or the instances directly under it. No file is opened. */
+export function instanceFolders(folder: string): string[] {
+  const marks = LAYOUTS.map(({ chunks }) => chunks);
+  return foldersWith(realFolder(folder, "folder of instances"), marks);
+}
+
 /** The instance in `folder`, or those in the folders directly under it. */
 export function loadInstances(folder: string): Instance[] {
-  const marks = LAYOUTS.map(({ chunks }) => chunks);
-  return foldersWith(realFolder(folder, "folder of instances"), marks).map(readInstance);
+  return instanceFolders(folder).map(readInstance);
 }
 
 /** Writes chunks.jsonl, gold.json and meta.json into `folder`. */

@@ -23,8 +23,8 @@ export interface Grid extends Budget {
   levels?: readonly (number | string)[];
   /** 42. The paper's are 42 to 49. */
   seeds?: readonly number[];
-  /** A folder of instances, such as the official `tasks`. */
-  instances?: string;
+  /** A folder of instances, such as the official `tasks`, or several. */
+  instances?: string | readonly string[];
 }
 
 const schema = z.strictObject({
@@ -34,7 +34,7 @@ const schema = z.strictObject({
     .min(1)
     .optional(),
   seeds: z.array(z.int().nonnegative()).min(1).optional(),
-  instances: z.string().min(1).optional(),
+  instances: z.union([z.string().min(1), z.array(z.string().min(1)).min(1)]).optional(),
   budget: z.int().optional(),
   reserve: z.int().optional(),
 });
@@ -67,21 +67,22 @@ function* generated({
   }
 }
 
-function selected(folder: string, { tasks, levels, seeds }: Grid): Instance[] {
+function selected(folders: string[], { tasks, levels, seeds }: Grid): Instance[] {
   const names = levels?.map((level) => (typeof level === "number" ? `P${level}` : level));
   const isWanted = ({ task, level, seed }: Instance) =>
     (!tasks || tasks.includes(task)) &&
     (!seeds || seeds.includes(seed)) &&
     (!names || names.includes(level) || names.includes("paper"));
-  const instances = loadInstances(folder).filter(isWanted);
+  const instances = folders.flatMap(loadInstances).filter(isWanted);
   if (instances.length > 0) return instances;
-  throw new ClmError("INVALID_ARGUMENT", `No instance in ${folder} has those tasks, levels and seeds.`);
+  const place = folders.length > 1 ? `${folders[0]} and ${folders.length - 1} other folders` : folders[0];
+  throw new ClmError("INVALID_ARGUMENT", `No instance in ${place} has those tasks, levels and seeds.`);
 }
 
 /** The problems of `grid`, each checked to be solvable within the budget. */
 export function contextBench(grid: Grid = {}): Problem[] {
   const { instances } = validate(schema, grid, "grid");
-  return Array.from(instances ? selected(instances, grid) : generated(grid), (instance) =>
+  return Array.from(instances ? selected([instances].flat(), grid) : generated(grid), (instance) =>
     contextBenchProblem(instance, grid),
   );
 }
