@@ -8,6 +8,7 @@ import * as build from "./build.js";
 import * as demo from "./demo.js";
 import * as doctor from "./doctor.js";
 import * as evaluate from "./eval.js";
+import * as evolve from "./evolve.js";
 import * as report from "./report.js";
 import * as run from "./run.js";
 import * as serve from "./serve.js";
@@ -17,7 +18,8 @@ const program = new Command("clm")
   .description(description)
   .version(version)
   .showHelpAfterError("(see --help)");
-for (const command of [demo, run, evaluate, serve, report, bench, build, doctor]) command.register(program);
+for (const command of [demo, run, evaluate, evolve, serve, report, bench, build, doctor])
+  command.register(program);
 
 // A reader such as `head` may leave before the output ends.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {

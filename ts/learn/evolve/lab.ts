@@ -1,0 +1,139 @@
+// Does what the search asks for, with real runs, and stops at the cap.
+
+import path from "node:path";
+import { addUsage, type RunUsage } from "../../agent/cost.js";
+import type { AgentEvent } from "../../agent/events.js";
+import { readRecord } from "../../agent/record.js";
+import { Stopper } from "../../agent/signals.js";
+import { abortError } from "../../errors.js";
+import { writeFile } from "../../eval/files.js";
+import type { Problem } from "../../eval/problem.js";
+import { runEvaluation } from "../../eval/runner.js";
+import type { TrialResult } from "../../eval/store.js";
+import { costIn, costUnitOf } from "../../eval/summary.js";
+import { RECORD } from "../../eval/trial.js";
+import { contrastsOf, type Example } from "./digest.js";
+import type { Plan } from "./options.js";
+import type { Proposer } from "./proposer.js";
+import type { Lab, Request } from "./search.js";
+import { describeSpending, isCapped, readSpending, type Spending } from "./spending.js";
+import type { Mark, Skill } from "./state.js";
+import type { Store } from "./store.js";
+
+/** When the model fails in more than this share of a batch, the fault is taken to be its own and not the skill's. */
+const OUTAGE_SHARE = 0.25;
+
+/** Each skill has one evaluation for each set, so a run that has a score is never made again. */
+export class AgentLab implements Lab {
+  readonly trainSize: number;
+  readonly spending: Spending;
+  /** Once it has a reason, every call that needs a model rejects. */
+  readonly stopper: Stopper<"capped" | "failing">;
+  /** Why a run of the last batch is missing, if one is. */
+  fault: string | null = null;
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly store: Store,
+    private readonly proposer: Proposer,
+  ) {
+    this.trainSize = plan.train.length;
+    this.spending = readSpending(store);
+    this.stopper = new Stopper(plan.signal);
+    if (isCapped(this.spending, plan.cap)) this.stopper.stop("capped");
+  }
+
+  async train(skill: Skill, problems: readonly number[]): Promise<Mark[]> {
+    return this.run(skill, "train", this.#training(problems));
+  }
+
+  develop(skill: Skill): Promise<Mark[]> {
+    return this.run(skill, "development", this.plan.development);
+  }
+
+  /** The marks of `skill` on `problems`, from its evaluation called `set`. */
+  async run(skill: Skill, set: string, problems: readonly Problem[]): Promise<Mark[]> {
+    const { state } = this.store;
+    const results = await this.#evaluate(skill, set, problems);
+    if (state.archive.length === 0) state.costUnit = costUnitOf(results);
+    return results.map(({ score, usage }) =>
+      score === null ? null : { score, cost: costIn(state.costUnit, usage) },
+    );
+  }
+
+  async propose(request: Request): ReturnType<Lab["propose"]> {
+    const { signal } = this.stopper;
+    const { parent, slot } = request;
+    const results = await this.#evaluate(parent, "train", this.#training(request.problems));
+    const runs = results.map(
+      (result): Example => ({
+        ...result,
+        score: result.score as number,
+        cost: costIn(this.store.state.costUnit, result.usage),
+        read: () => readRecord(path.join(this.store.pathOf(parent, "train"), result.folder, RECORD)),
+      }),
+    );
+    const contrasts = contrastsOf(runs);
+    if (signal.aborted) throw abortError(signal);
+    const { messages, usage, ...proposal } = await this.proposer.propose(
+      request,
+      contrasts[slot % contrasts.length],
+      signal,
+    );
+    this.#spend("proposer", usage);
+    writeFile(this.store.pathOf(request, "proposal.json"), JSON.stringify(messages, null, 2));
+    return { ...proposal, author: { model: this.proposer.name, usage } };
+  }
+
+  halt(): never {
+    this.stopper.stop("failing");
+    throw abortError(this.stopper.signal);
+  }
+
+  save(): void {
+    this.store.save();
+  }
+
+  say(line: string): void {
+    this.plan.onProgress?.(line);
+  }
+
+  #training(places: readonly number[]): Problem[] {
+    return places.map((place) => this.plan.train[place]);
+  }
+
+  #spend(by: keyof Spending, usage: RunUsage): void {
+    this.spending[by] = addUsage(this.spending[by], usage);
+    if (isCapped(this.spending, this.plan.cap)) this.stopper.stop("capped");
+  }
+
+  async #evaluate(skill: Skill, set: string, problems: readonly Problem[]): Promise<TrialResult[]> {
+    const { model, sandbox, tools, settings, conditions, concurrency, strategy } = this.plan;
+    const results = await runEvaluation({
+      ...{ model, sandbox, tools, settings, conditions, concurrency, problems },
+      strategies: [strategy],
+      // The line break keeps a model's text from being taken for a path.
+      skill: `${skill.text}\n`,
+      out: this.store.pathOf(skill, set),
+      signal: this.stopper.signal,
+      onEvent: (event: AgentEvent) => {
+        if (event.type === "reply" || event.type === "aside")
+          this.#spend("agent", { ...event.usage, calls: 1 });
+        this.plan.onEvent?.(event);
+      },
+      onResult: ({ task, level, seed, score, reason }, done, total) => {
+        const outcome =
+          score === null
+            ? `missing. ${reason}`
+            : `${score.toFixed(3)} (spent ${describeSpending(this.spending)})`;
+        this.say(`${skill.id} ${set} [${done}/${total}] ${task} ${level} seed ${seed}: ${outcome}`);
+      },
+    });
+    const missing = results.filter(({ score }) => score === null);
+    const unfinished = missing.filter(({ status }) => status === "aborted");
+    this.fault = (unfinished[0] ?? missing[0])?.reason ?? null;
+    if (missing.length > 0 && this.stopper.reason) throw abortError(this.stopper.signal);
+    if (unfinished.length > OUTAGE_SHARE * results.length) this.halt();
+    return results;
+  }
+}

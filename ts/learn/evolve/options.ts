@@ -1,0 +1,129 @@
+// What an evolution is given.
+
+import { z } from "zod";
+import { checkOptions, type LiveOptions } from "../../agent/options.js";
+import { type Prices, STRATEGY_NAMES, type StrategyName } from "../../agent/settings.js";
+import { ClmError } from "../../errors.js";
+import type { Problem } from "../../eval/problem.js";
+import type { TrialOptions } from "../../eval/trial.js";
+import { validate } from "../../validate.js";
+
+/** The most problems in one set. */
+export const MAX_PROBLEMS = 10_000;
+
+/** Three sets of problems, none of which is in two. */
+export interface Sets {
+  /** For screening. The proposer reads runs of these, and of no others. */
+  train: readonly Problem[];
+  /** For choosing. */
+  development: readonly Problem[];
+  /** Called only once the choice is frozen on disk. */
+  test(): readonly Problem[] | Promise<readonly Problem[]>;
+}
+
+/** Limits on what the agent and the proposer spend together, over all calls with the same `out`. */
+export interface Cap {
+  /** Needs prices. */
+  dollars?: number;
+  /** Prompt tokens, cached or not, and generated ones. */
+  tokens?: number;
+}
+
+/** The shape of the search. */
+export interface SearchOptions {
+  /** New skills in a round. 4. */
+  candidates: number;
+  /** How many more training problems each screen takes. 6, then 12. */
+  screens: readonly number[];
+  /** Rounds in a row without a gain, after which the choice is frozen. 5. */
+  patience: number;
+  /** Rounds at most. 20. */
+  rounds: number;
+  /** Freezes the best skill so far, without a further round. */
+  finish: boolean;
+  /** Fixes each round's problems and the proposer's sampling. 0. */
+  seed: number;
+}
+
+/** The options of `evolve`. */
+export interface EvolveOptions extends Omit<TrialOptions, "skill">, Sets, Partial<SearchOptions> {
+  /** A new folder, or that of an earlier call, which is then resumed. */
+  out: string;
+  /** Where to start: a SKILL.md, its folder or its text. By default the skill that the problems would get. */
+  skill?: string;
+  /** `clm`. */
+  strategy?: StrategyName;
+  /** The model that writes skills. Without it, `model` writes its own. */
+  proposer?: LiveOptions["model"];
+  proposerPrices?: Prices;
+  /** The longest reply of the proposer, with its reasoning. 8,192, or a quarter of a shorter model's length. */
+  proposerTokens?: number;
+  /** Runs of each test problem, with different sampling. 3. */
+  repeats?: number;
+  cap?: Cap;
+  /** Runs at once. 4. */
+  concurrency?: number;
+  /** Called with a line about each run and each decision. */
+  onProgress?(line: string): void;
+}
+
+/** The options, with their defaults. */
+export type Plan = Omit<EvolveOptions, keyof SearchOptions> &
+  SearchOptions &
+  Required<Pick<EvolveOptions, "strategy" | "repeats" | "cap">>;
+
+const upTo = (most: number) => z.int().min(1).max(most);
+
+/** Checks one set. */
+export const problemsSchema = z
+  .array(z.looseObject({ instruction: z.string(), grade: z.function() }))
+  .min(1)
+  .max(MAX_PROBLEMS);
+
+/** Checks the seed of an evolution. */
+export const seedSchema = z.int().min(0).max(9999).default(0);
+
+const numbersSchema = z.object({
+  candidates: upTo(64).default(4),
+  screens: z.array(upTo(MAX_PROBLEMS)).min(1).max(8).default([6, 12]),
+  patience: upTo(1000).default(5),
+  rounds: upTo(1000).default(20),
+  finish: z.boolean().default(false),
+  seed: seedSchema,
+  strategy: z.enum(STRATEGY_NAMES).default("clm"),
+  proposerTokens: z.int().min(16).optional(),
+  repeats: upTo(100).default(3),
+  cap: z
+    .strictObject({ dollars: z.number().positive().optional(), tokens: z.int().positive().optional() })
+    .default({}),
+  concurrency: z.int().positive().optional(),
+});
+
+const restSchema = z.object({
+  out: z.string().min(1),
+  train: problemsSchema,
+  development: problemsSchema,
+  test: z.custom((value) => typeof value === "function", "expected a function that gives the problems"),
+  onProgress: z.function().optional(),
+});
+
+/** Checks the options that need no model, and gives them with their defaults. */
+export function checkNumbers(
+  options: Pick<EvolveOptions, "cap" | "settings" | "proposerPrices"> & { proposer?: unknown },
+): z.output<typeof numbersSchema> {
+  const numbers = validate(numbersSchema, options, "evolution options");
+  const isPriced = options.settings?.prices && (!options.proposer || options.proposerPrices);
+  if (numbers.cap.dollars === undefined || isPriced) return numbers;
+  throw new ClmError(
+    "INVALID_ARGUMENT",
+    "A cap in dollars needs --prices (settings.prices), and with a proposer also --proposer-prices (proposerPrices).",
+  );
+}
+
+/** Checks `options` and fills in the defaults. */
+export function planOf(options: EvolveOptions): Plan {
+  checkOptions(options);
+  if (options.proposer !== undefined) checkOptions({ model: options.proposer });
+  validate(restSchema, options, "evolution options");
+  return { ...options, ...checkNumbers(options) };
+}
