@@ -21,7 +21,7 @@ export const PAGE = "report.html";
 function describePlan({ train, development, screens, candidates, rounds }: Plan): string {
   const screening = Math.min(train.length, sum([...screens]));
   const round = screening + candidates * (screening + development.length);
-  return `${train.length} training and ${development.length} development problems; up to ${count(rounds)} rounds of up to ${count(round)} runs`;
+  return `${train.length} training and ${development.length} development problems; at most ${count(rounds)} × ${count(round)} runs in the rounds`;
 }
 
 async function work(plan: Plan, store: Store, lab: AgentLab): Promise<EvolutionStatus> {

@@ -29,7 +29,7 @@ export class AgentLab implements Lab {
   readonly spending: Spending;
   /** Once it has a reason, every call that needs a model rejects. */
   readonly stopper: Stopper<"capped" | "failing">;
-  /** Why a run of the last batch is missing, if one is. */
+  /** Why a run is missing, from the latest batch that had one. */
   fault: string | null = null;
 
   constructor(
@@ -131,7 +131,7 @@ export class AgentLab implements Lab {
     });
     const missing = results.filter(({ score }) => score === null);
     const unfinished = missing.filter(({ status }) => status === "aborted");
-    this.fault = (unfinished[0] ?? missing[0])?.reason ?? null;
+    this.fault = (unfinished[0] ?? missing[0])?.reason ?? this.fault;
     if (missing.length > 0 && this.stopper.reason) throw abortError(this.stopper.signal);
     if (unfinished.length > OUTAGE_SHARE * results.length) this.halt();
     return results;

@@ -104,6 +104,9 @@ const restSchema = z.object({
   train: problemsSchema,
   development: problemsSchema,
   test: z.custom((value) => typeof value === "function", "expected a function that gives the problems"),
+  settings: z
+    .object({ seed: z.undefined("each run has its own; give the evolution a seed instead").optional() })
+    .optional(),
   onProgress: z.function().optional(),
 });
 

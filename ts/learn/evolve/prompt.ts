@@ -61,14 +61,13 @@ export function asSkill(text: string): string {
   return loaded === text ? text : asSkill(loaded);
 }
 
-/** The skill in `reply`: what is between the tags, or without tags the whole. */
+/** The skill in `reply`. Its first tag must begin a line: a sentence about the tags, or a refusal, is no skill. */
 export function readProposal({ message, finishReason }: ChatReply): { text: string; fault: string | null } {
   const said = textOf(message).replace(/[\0\p{Surrogate}]/gu, "\uFFFD");
-  const opening = /^[ \t]*<skill>/m.exec(said) ?? /<skill>/.exec(said);
-  const rest = opening ? said.slice(opening.index + opening[0].length) : said;
+  const rest = /^[ \t\uFEFF]*<skill>(.*)/ms.exec(said)?.[1] ?? "";
   const end = rest.lastIndexOf("</skill>");
   const text = asSkill(end < 0 ? rest : rest.slice(0, end));
   if (end < 0 && finishReason === "length")
     return { text, fault: "the reply was cut off; raise --proposer-tokens" };
-  return { text, fault: text === "" ? "the reply holds no skill" : null };
+  return { text, fault: text === "" ? "the reply has no skill between tags" : null };
 }

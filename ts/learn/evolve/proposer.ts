@@ -17,6 +17,8 @@ import { type Material, promptOf, readProposal } from "./prompt.js";
 import type { Request } from "./search.js";
 
 const REPLY_TOKENS = 8192;
+/** A skill is paid for on every call. It may be longer than this only if its parent is. */
+const SKILL_TOKENS = 2048;
 /** Characters on each run. The first at which the prompt fits is used. */
 const ROOMS = [12_000, 6000, 3000, 1500, 700];
 
@@ -59,7 +61,8 @@ export class Proposer {
       const tokensOf = (content: string) =>
         new Meter(model, 1).estimate({ messages: [{ role: "user", content }] });
       const { budget, reserve } = settingsOf(this.plan.train[0], this.plan.strategy, this.plan);
-      const skillTokens = Math.max(Math.floor((budget - reserve) / 4), await tokensOf(parent.text));
+      const share = Math.min(SKILL_TOKENS, Math.floor((budget - reserve) / 4));
+      const skillTokens = Math.max(share, await tokensOf(parent.text));
       const material = { skill: parent.text, contrast, slot, skillTokens };
       const { messages, size, reply } = await this.#ask(model, meter, material, id, signal);
       const message: Message = { role: "assistant", content: this.#redact(textOf(reply.message)) };

@@ -50,7 +50,7 @@ function skillView(skill: SkillSummary, { skills }: Evolution): Html {
   const linesOf = (text: string) => (text === "" ? [] : text.split("\n"));
   const diff = parent && diffLines(linesOf(parent.text), linesOf(skill.text)).map(hunkView);
   return html`<section id="${skill.id}"><h3>${skill.id}, ${parent ? html`from <a href="#${parent.id}">${parent.id}</a>` : "the starting skill"}</h3>
-<p class="quiet">${skill.author && `Written by ${skill.author.model} in round ${skill.round}; `}${describeVerdict(skill)}.</p>
+<p class="quiet">${skill.author && `Written by ${skill.author.model} in round ${skill.round}. `}Outcome: ${describeVerdict(skill)}.</p>
 ${diff && html`<div class="changes">${diff}</div>`}<details><summary>Whole text</summary><pre>${skill.text}</pre></details></section>`;
 }
 

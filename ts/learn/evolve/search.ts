@@ -41,6 +41,10 @@ export interface Lab {
   say(line: string): void;
 }
 
+function standingOf(skill: Skill): string {
+  return `${skill.id} has ${formatScore(figuresOf(developmentOf([skill])))} on the development set`;
+}
+
 /** Gives `skill` its development scores, and its place in the archive if it has earned one. */
 function admit(state: State, skill: Skill, development: Mark[]): void {
   skill.development = development;
@@ -98,7 +102,7 @@ async function playRound(state: State, options: SearchOptions, lab: Lab): Promis
   for (const skill of candidates.filter(({ verdict }) => verdict === "pending")) {
     await judge(state, skill, known, options, lab);
     lab.save();
-    lab.say(`${skill.id} ${describeVerdict(skill)}`);
+    lab.say(skill.verdict === "scored" ? standingOf(skill) : `${skill.id} ${describeVerdict(skill)}`);
   }
   round.choice = currentSkill(state).id;
 }
@@ -125,7 +129,7 @@ export async function search(state: State, options: SearchOptions, lab: Lab): Pr
   }
   while (!state.frozen) {
     const best = currentSkill(state);
-    const standing = `${best.id}, at ${formatScore(figuresOf(developmentOf([best])))} on the development set`;
+    const standing = standingOf(best);
     const reason = reasonToStop(state, options);
     if (reason) {
       state.frozen = { skill: best.id, reason };

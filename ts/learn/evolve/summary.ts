@@ -108,7 +108,7 @@ export function describeOutcome(evolution: Evolution): string[] {
   const { status, fault, frozen, rounds, start, chosen, testGain, skills } = evolution;
   const stops = {
     patience: "the last rounds brought no gain",
-    rounds: "no more were allowed",
+    rounds: "it reached the limit on rounds",
     finish: "it was told to finish",
   };
   const orFinish =
@@ -124,6 +124,9 @@ export function describeOutcome(evolution: Evolution): string[] {
     frozen && `The search ended because ${stops[frozen]}.`,
     frozen && chosen.id === start.id && "No skill was better than the starting one.",
     testGain && `Gain on the test set: ${describeGain(testGain)}.`,
+    testGain &&
+      testGain.gain <= (testGain.standardError ?? Number.POSITIVE_INFINITY) &&
+      "The test does not show that the chosen skill scores higher.",
     next[status],
   ].flatMap((sentence) => sentence || []);
 }

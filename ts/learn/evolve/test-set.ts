@@ -16,7 +16,8 @@ export function isTested({ test }: State): boolean {
 
 function resampled(problem: Problem, repeat: number): Problem {
   const seed = new Random("evolve", "test", problem.seed, repeat).below(2 ** 30);
-  return { ...problem, settings: { ...problem.settings, seed } };
+  // A spread would lose the methods of a class.
+  return Object.assign(Object.create(problem), { settings: { ...problem.settings, seed } });
 }
 
 /** Scores the frozen skill and the starting one. Called again, it takes up only the runs that have no score. */
