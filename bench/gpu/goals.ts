@@ -44,7 +44,8 @@ export function goalsOf({ kernels, models, reuse, serving }: Figures, card: stri
     );
   const prefill = stream("27b", 8 * K)?.prefillTokensPerSecond ?? NaN;
   const decode = (shape: Shape): number => stream(shape, K)?.decodeTokensPerSecond ?? NaN;
-  const attentionRate = (kernel("attention, prefill", `${8 * K} after 0`)?.flopsPerSecond ?? NaN) / 1e12;
+  const attentionRate =
+    (kernel("attention, prefill", `${8 * K} after 0, bare`)?.flopsPerSecond ?? NaN) / 1e12;
 
   const workloads = [...new Set(reuse.map(({ workload }) => workload))];
   const summary = MADE_UP.every((name) => workloads.includes(name)) ? reuseSummary(reuse) : [];
@@ -63,21 +64,21 @@ export function goalsOf({ kernels, models, reuse, serving }: Figures, card: stri
       "Paged decode attention, 32 × 8K",
       360,
       "µs",
-      time("attention, decode", `32 x ${8 * K}`),
+      time("attention, decode", `32 x ${8 * K}, bare`),
       quoted(356, "best published"),
     ),
     atMost(
       "Paged decode attention, 1 × 1K",
       7,
       "µs",
-      time("attention, decode", `1 x ${K}`),
+      time("attention, decode", `1 x ${K}, bare`),
       quoted(14.7, "best published"),
     ),
     atMost(
       "DeltaNet prefill, 8K, with checkpoints",
       330,
       "µs",
-      time("DeltaNet, prefill", `${8 * K} rows`),
+      time("DeltaNet, prefill", `${8 * K} rows, bare`),
       quoted(392, "FlashInfer"),
     ),
     atMost(

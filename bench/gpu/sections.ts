@@ -43,7 +43,7 @@ export function sectionsOf(settings: Settings): Section[] {
       const heads = operation === "attention" ? config.attention : config.deltaNet;
       return sizes.shapes[shape]
         .kernels(kernelCases(config, !settings.rehearse))
-        .compared.filter(({ only }) => only === operation)
+        .compared.filter(({ only }) => only.endsWith(operation))
         .map(({ kernel, work, batch, past, rows, bytes }) => ({
           ...{ label: { shape, kernel, work }, batch, past, rows, bytes, ...heads },
         }));

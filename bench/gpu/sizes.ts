@@ -1,5 +1,5 @@
 // What the benchmark measures. The counts of runs keep the whole to about five minutes on an H100.
-import type { KernelCase, KernelCases } from "../../ts/bench/kernels.js";
+import { bare, type KernelCase, type KernelCases } from "../../ts/bench/kernels.js";
 import type { SweepSettings } from "../../ts/bench/sweep.js";
 
 /**
@@ -42,7 +42,7 @@ export const SWEEP: Omit<SweepSettings, "workloads" | "context"> = {
 
 const dense = (longest: number): ShapeSizes => ({
   kernels: ({ attend }) => ({
-    compared: [attend(1, 0, 8 * K), attend(32, 8 * K, 1)],
+    compared: [attend(1, 0, 8 * K), attend(32, 8 * K, 1)].map(bare),
     others: [attend(1, 0, 3001), attend(1, K, 1), attend(7, 5003, 1)],
   }),
   api: [
@@ -56,8 +56,8 @@ const dense = (longest: number): ShapeSizes => ({
 });
 
 const goalKernels = ({ attend, recur }: KernelCases): KernelCase[] => [
-  ...[attend(1, 0, 8 * K), attend(32, 8 * K, 1), attend(1, K, 1)],
-  ...[recur(1, 8 * K), recur(128, 1)],
+  ...[attend(1, 0, 8 * K), attend(32, 8 * K, 1), attend(1, K, 1), recur(1, 8 * K)].map(bare),
+  recur(128, 1),
 ];
 
 export const GPU: Sizes = {
@@ -75,6 +75,7 @@ export const GPU: Sizes = {
       kernels(make) {
         const { attend, recur, multiply, move, sample } = make;
         const others = [
+          ...[attend(1, 0, 8 * K), attend(1, K, 1), recur(1, 8 * K)],
           ...[attend(1, 0, 3001), attend(1, 32 * K, 333), attend(1, 32 * K, 1), attend(7, 5003, 1)],
           ...[recur(1, 333), recur(1, 3001), recur(1, 1), recur(13, 1)],
           ...[1, 8, 333, 8 * K].map(multiply),
@@ -131,7 +132,9 @@ export const GPU: Sizes = {
 
 const tiny = (hybrid: boolean): ShapeSizes => ({
   kernels: ({ attend, recur, move }) => ({
-    compared: [attend(1, 0, 70), attend(2, 130, 1), ...(hybrid ? [recur(1, 450), recur(2, 1)] : [])],
+    compared: [attend(1, 0, 70), attend(2, 130, 1), ...(hybrid ? [recur(1, 450), recur(2, 1)] : [])].map(
+      bare,
+    ),
     others: [move(130)],
   }),
   api: [

@@ -146,7 +146,9 @@ Operation toOperation(const Napi::Value& options) {
   if (name == "attention") return Operation::kAttention;
   if (name == "deltanet") return Operation::kDeltaNet;
   if (name == "mlp") return Operation::kMlp;
-  refuse("only", "attention, deltanet or mlp");
+  if (name == "bare attention") return Operation::kBareAttention;
+  if (name == "bare deltanet") return Operation::kBareDeltaNet;
+  refuse("only", "attention, deltanet, mlp, bare attention or bare deltanet");
 }
 
 std::vector<Tensor> toTensors(const Napi::Value& value) { return toList(value, "tensors", toTensor); }

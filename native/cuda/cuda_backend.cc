@@ -97,17 +97,17 @@ class CudaBackend final : public Backend {
   }
 
   void attention(const AttentionWeights& weights) override {
-    rotateAndCache(pass_, frame_, weights);
+    if (!weights.bare) rotateAndCache(pass_, frame_, weights);
     attendPrefill(pass_, frame_, weights.index);
     attendDecode(pass_, frame_, weights.index);
   }
 
   void deltaNet(const DeltaNetWeights& weights) override {
     transfers_.bringLayer(weights.index, pass_);
-    convolve(pass_, frame_, weights);
+    if (!weights.bare) convolve(pass_, frame_, weights);
     solveChunks(pass_, frame_, weights);
     scanChunks(pass_, frame_, weights.index);
-    gateDeltaNet(pass_, frame_, weights.norm);
+    if (!weights.bare) gateDeltaNet(pass_, frame_, weights.norm);
     stepDeltaNet(pass_, frame_, weights);
   }
 
@@ -167,7 +167,7 @@ class CudaBackend final : public Backend {
     return values;
   }
 
-  static bool isThin(int rows) { return rows <= VARIANT("THIN", kThinRows); }
+  static bool isThin(int rows) { return rows <= kThinRows; }
 
   void projectThin(Vector norm, const Matrix& weights, Vector bias, ThinResult result, bf16* output) {
     const int rows = frame_.plan.rows.count;

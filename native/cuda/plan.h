@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
-#define VARIANT(name, fallback) (getenv("V_" name) ? atoi(getenv("V_" name)) : fallback)
 #include <vector>
 
 #include "../model/numeric.h"

@@ -26,6 +26,8 @@ using Vector = float*;
 struct AttentionWeights {
   int index = 0;                                  // among the attention layers
   Vector queryNorm = nullptr, keyNorm = nullptr;  // [headSize]
+  // For timing beside others' kernels: a back end may reuse the last queries and leave the cache as it is.
+  bool bare = false;
 };
 
 struct DeltaNetWeights {
@@ -34,6 +36,7 @@ struct DeltaNetWeights {
   Vector decayRate = nullptr;  // [valueHeads], -exp(A_log)
   Vector decayBias = nullptr;  // [valueHeads], dt_bias
   Vector norm = nullptr;       // [valueSize]
+  bool bare = false;           // likewise, it may leave out the convolution and the gated norm
 };
 
 // The activations of a step, one row a token. The back end owns them and picks their precision.

@@ -30,15 +30,19 @@ void Model::forward() {
 void Model::isolate() {
   Backend& device = *backend_;
   device.embed(weights_.embedding);
-  const LayerKind kind = only_ == Operation::kDeltaNet ? LayerKind::kDeltaNet : LayerKind::kAttention;
+  const bool recurs = only_ == Operation::kDeltaNet || only_ == Operation::kBareDeltaNet;
+  // The first pass is whole, and so is the first layer of each, so that bare layers have real inputs.
+  const bool bare = std::exchange(cacheWritten_, true) &&
+                    (only_ == Operation::kBareAttention || only_ == Operation::kBareDeltaNet);
   bool projected = false;
-  for (const Layer& layer : weights_.layers) {
+  for (Layer layer : weights_.layers) {
     if (only_ == Operation::kMlp) {
       device.gatedMlp(layer.mlpNorm, layer.gateUp);
       device.addOutput(layer.down);
-    } else if (layer.kind == kind) {
+    } else if (recurs == (layer.kind == LayerKind::kDeltaNet)) {
+      layer.attention.bare = layer.deltaNet.bare = bare && projected;
       if (!std::exchange(projected, true)) device.project(layer.mixerNorm, layer.input, layer.inputBias);
-      kind == LayerKind::kAttention ? device.attention(layer.attention) : device.deltaNet(layer.deltaNet);
+      recurs ? device.deltaNet(layer.deltaNet) : device.attention(layer.attention);
     }
   }
   device.sample(weights_.finalNorm, weights_.head);

@@ -9,7 +9,7 @@
 namespace clm {
 
 // What every layer does. All but the first give no model, and serve to time one kernel.
-enum class Operation { kAll, kAttention, kDeltaNet, kMlp };
+enum class Operation { kAll, kAttention, kDeltaNet, kMlp, kBareAttention, kBareDeltaNet };
 
 // The forward pass of every supported family, on any back end.
 class Model {
@@ -32,6 +32,7 @@ class Model {
   std::unique_ptr<Backend> backend_;
   Weights weights_;
   const Operation only_;
+  bool cacheWritten_ = false;
   std::atomic<bool> abandoned_{false};
 };
 

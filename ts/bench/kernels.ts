@@ -126,6 +126,13 @@ export function kernelCases(model: ModelConfig, isGpu: boolean): KernelCases {
   };
 }
 
+/** A case of attention or DeltaNet without what a GPU runs around it in other kernels, as peers are timed. */
+export const bare = (item: KernelCase): KernelCase => ({
+  ...item,
+  work: `${item.work}, bare`,
+  only: `bare ${item.only as "attention" | "deltanet"}`,
+});
+
 const tokensUpTo = (length: number): Int32Array => Int32Array.from({ length }, (_, i) => i % 64);
 const WHOLE_PAGE = { count: PAGE, fromOrigin: -1, toOrigin: -1 };
 
@@ -133,7 +140,7 @@ const WHOLE_PAGE = { count: PAGE, fromOrigin: -1, toOrigin: -1 };
 function setupFor(item: KernelCase, capacity: Capacity, pagesEach: number): Step[] {
   const [compute, spread] = [new StepBuilder(), new StepBuilder()];
   const last = capacity.pages - 1;
-  if (item.only === "attention") {
+  if (item.only.endsWith("attention")) {
     compute.addSegments([{ start: 0, end: PAGE, state: -1, saves: [] }], [last], tokensUpTo(PAGE), 0);
     for (let page = 0; page < last; page++)
       spread.addMoves([

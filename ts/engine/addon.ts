@@ -38,8 +38,8 @@ export interface NativeDevice {
 
 export type OnStep = (error: Error | null, draws?: Int32Array) => void;
 
-/** The one thing that every layer does, when a kernel is timed. */
-export type Operation = "attention" | "deltanet" | "mlp";
+/** The one thing that every layer does, when a kernel is timed. native/model/backend.h says what is bare. */
+export type Operation = "attention" | "deltanet" | "mlp" | "bare attention" | "bare deltanet";
 
 export interface Ceilings {
   bytesPerSecond: number;

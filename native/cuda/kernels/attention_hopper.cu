@@ -95,7 +95,7 @@ struct RingReader {
 
 // Products with both factors in shared memory use all of its bandwidth, so the first `HeldDims` dimensions
 // of the queries are held in registers.
-template <int HeadSize, int HeldDims>
+template <int HeadSize, int HeldDims = std::min(HeadSize, 128)>
 CLM_DEVICE void attendTasks(const Frame& frame, int group, HopperMemory<HeadSize>& shared) {
   SwizzledTile<64, HeadSize>& queries = shared.queries[group];
   const int warpRow = warpIndex() % 4 * 16, firstQuery = 64 * group + warpRow;
@@ -176,7 +176,7 @@ CLM_DEVICE void attendTasks(const Frame& frame, int group, HopperMemory<HeadSize
   }
 }
 
-template <int HeadSize, int HeldDims>
+template <int HeadSize>
 __global__ void __launch_bounds__(kThreads, 1)
     hopperKernel(const __grid_constant__ Frame frame, const __grid_constant__ TileMap map, int layer) {
   if constexpr (kCompilingHopper) {
@@ -195,7 +195,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       if (threadIdx.x % kGroupThreads == 0) fetchPages(frame, map, layer, shared);
     } else {
       raiseRegistersTo<240>();
-      attendTasks<HeadSize, HeldDims>(frame, group, shared);
+      attendTasks(frame, group, shared);
     }
   }
 }
@@ -209,9 +209,7 @@ void attendOnHopper(cudaStream_t stream, const Frame& frame, int layer) {
   const TileMap map =
       mapTiles(frame.memory.pages, frame.keysTile(shape.pages, 0, 0), kPageTokens, shape.headSize);
   withHeadSize(shape.headSize, [&](auto size) {
-    const auto kernel = VARIANT("HELD", 1) ? hopperKernel<size.value, std::min(size.value, 128)>
-                                           : hopperKernel<size.value, 16>;
-    launch<HopperMemory<size.value>>(kernel, stream, blocks, kThreads, frame, map, layer);
+    launch<HopperMemory<size.value>>(hopperKernel<size.value>, stream, blocks, kThreads, frame, map, layer);
   });
 }
 

@@ -25,11 +25,8 @@ void launch(Kernel kernel, cudaStream_t stream, dim3 grid, int threads, const Fr
   if (bytes > 48 * 1024) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(bytes)),
           "reserve shared memory");
-  } else if (VARIANT("CARVE", -1) >= 0) {
-    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, VARIANT("CARVE", -1));
   }
-  check(launchKernel(kernel, grid, threads, bytes, stream, frame.chip.hopper && VARIANT("PDL", 1), frame,
-                     arguments...),
+  check(launchKernel(kernel, grid, threads, bytes, stream, frame.chip.hopper, frame, arguments...),
         "launch a kernel");
 }
 

@@ -13,6 +13,8 @@ namespace {
 constexpr int kMaxWarps = 16;
 // A warp reads this many runs of 32 columns at a time.
 constexpr int kSteps = 4;
+// Beyond those, this many columns are brought into the cache while the block waits for its turn.
+constexpr int kAheadCols = 1024;
 // Keeps neighbouring rows in different banks.
 constexpr int kRowPadding = 32;
 constexpr int kStagedValues = 10240 + 4 * kRowPadding;
@@ -49,7 +51,7 @@ template <int Tiles, bool Norms>
 __global__ void __launch_bounds__(kMaxWarps / Tiles * kWarpSize, Tiles == 1 ? 2
                                                                  : Norms    ? 4
                                                                             : 3)
-    thinKernel(const Frame frame, const ThinProduct product, int ahead) {
+    thinKernel(const Frame frame, const ThinProduct product) {
   constexpr int kWarps = kMaxWarps / Tiles, kRoundCols = kWarps * kSteps * 32;
   auto& shared = sharedMemory<std::conditional_t<Norms, NormingMemory, ThinMemory>>();
   const int outputs = product.weights.rows, cols = product.weights.cols, quad = laneIndex() / 4;
@@ -77,8 +79,9 @@ __global__ void __launch_bounds__(kMaxWarps / Tiles * kWarpSize, Tiles == 1 ? 2
     }
   };
   loadWeights(cols - firstCol);
-  if (ahead > 0 && threadIdx.x < 8 * Tiles && cols > kRoundCols) {
-    prefetch(weightRow(threadIdx.x / 8, threadIdx.x % 8) + kRoundCols, 2 * min(cols - kRoundCols, ahead));
+  if (threadIdx.x < 8 * Tiles && cols > kRoundCols) {
+    prefetch(weightRow(threadIdx.x / 8, threadIdx.x % 8) + kRoundCols,
+             2 * min(cols - kRoundCols, kAheadCols));
   }
   if (Norms && blockIdx.x == 0 && threadIdx.x == 0) prefetch(product.norm, 4 * cols);
   takeTurn();
@@ -142,22 +145,21 @@ __global__ void __launch_bounds__(kMaxWarps / Tiles * kWarpSize, Tiles == 1 ? 2
 template <int Tiles>
 void launchThin(cudaStream_t stream, const Frame& frame, const ThinProduct& product) {
   const int blocks = divideUp(product.weights.rows, 8 * Tiles), threads = kMaxWarps / Tiles * kWarpSize;
-  const int ahead = VARIANT("AHEAD", 1024);
   if (product.norm)
-    return launch<NormingMemory>(thinKernel<Tiles, true>, stream, blocks, threads, frame, product, ahead);
-  launch<ThinMemory>(thinKernel<Tiles, false>, stream, blocks, threads, frame, product, ahead);
+    return launch<NormingMemory>(thinKernel<Tiles, true>, stream, blocks, threads, frame, product);
+  launch<ThinMemory>(thinKernel<Tiles, false>, stream, blocks, threads, frame, product);
 }
 
 }  // namespace
 
 bool thinProductCanNorm(int rows, int cols) {
-  return VARIANT("NORM", 1) && rows <= 4 && rows * (cols + kRowPadding) <= kStagedValues;
+  return rows <= 4 && rows * (cols + kRowPadding) <= kStagedValues;
 }
 
 void multiplyThin(cudaStream_t stream, const Frame& frame, const ThinProduct& product) {
   // With few outputs, blocks of 16 would leave multiprocessors idle.
-  const bool few = product.result != ThinResult::kGated &&
-                   product.weights.rows <= VARIANT("FEW", 16) * frame.chip.multiprocessors;
+  const bool few =
+      product.result != ThinResult::kGated && product.weights.rows <= 16 * frame.chip.multiprocessors;
   few ? launchThin<1>(stream, frame, product) : launchThin<2>(stream, frame, product);
 }
 
