@@ -34,7 +34,7 @@ describe.skipIf(!built || !hasGpu())("CUDA kernels on hardware (needs a GPU)", (
 
   for (const name of caseNames("test/native")) {
     test(name, async ({ signal }) => {
-      expect(await run(GPU_PROGRAM, [name], signal)).toMatch(/^ok /m);
+      expect(await run(GPU_PROGRAM, ["--twice", name], signal)).toMatch(/^ok /m);
     });
   }
 });

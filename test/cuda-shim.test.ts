@@ -10,6 +10,10 @@ describe("CUDA kernels on the host shim", () => {
     expect((await run(SHIM_PROGRAM, ["--list"])).trim().split("\n").sort()).toEqual([...names].sort());
   });
 
+  test("a second run, in another order of threads, gives the same bits", async ({ signal }) => {
+    expect(await run(SHIM_PROGRAM, ["--twice", "model: Qwen3.5"], signal)).toMatch(/^ok /m);
+  });
+
   for (const name of names) {
     test(name, async ({ signal }) => {
       expect(await run(SHIM_PROGRAM, [name], signal)).toMatch(/^ok /m);

@@ -56,7 +56,8 @@ export function caseTasks(
   const task =
     (names: string[]): Task =>
     async () => {
-      const exit = await launch({ command: [...TOOLS[tool].prefix, program, ...names], timeoutSeconds });
+      const command = [...TOOLS[tool].prefix, program, ...(tool === "case" ? ["--twice"] : []), ...names];
+      const exit = await launch({ command, timeoutSeconds });
       const firstFault = exit.output.split("\n").find((line) => line.startsWith("FAILED"));
       const outcomes = names.map((name) => ({ ...exit, name, passed: passedIn(exit, tool, name) }));
       const settled = outcomes.filter(

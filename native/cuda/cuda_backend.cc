@@ -15,6 +15,9 @@ namespace clm {
 namespace gpu {
 namespace {
 
+// NaN, whether read as bf16 or as float.
+constexpr int kPoison = 0xff;
+
 // Enough for a step's plan unless it lists very many moves or seen tokens, and then the buffer grows.
 size_t firstPlanBytes(const Capacity& capacity) {
   return (size_t{1} << 20) + sizeof(int32_t) * size_t(capacity.tableEntries);
@@ -22,14 +25,17 @@ size_t firstPlanBytes(const Capacity& capacity) {
 
 class CudaBackend final : public Backend {
  public:
-  // `device` is current.
-  CudaBackend(const Config& config, const Capacity& capacity, int device, const Chip& chip)
-      : config_(config), capacity_(capacity), device_(device) {
+  // The device is current.
+  CudaBackend(const Config& config, const Capacity& capacity, const BackendOptions& options, const Chip& chip)
+      : config_(config), capacity_(capacity), device_(options.device) {
     for (int i = 0; i < kMaxStepsInFlight; i++) results_.emplace_back(capacity.lanes * sizeof(Draw));
     frame_.chip = chip;
     frame_.shape = shapeOf(config, capacity);
-    frame_.memory = layOutMemory(config, capacity, [this](size_t bytes, BufferKind kind) {
-      return allocate(bytes, kind == BufferKind::kZeroed);
+    frame_.memory = layOutMemory(config, capacity, [&](size_t bytes, BufferKind kind) {
+      void* memory = allocate(bytes, kind == BufferKind::kZeroed);
+      if (options.poison && kind == BufferKind::kCache) fill(memory, bytes, kPoison);
+      if (options.poison && kind == BufferKind::kScratch) poisoned_.emplace_back(memory, bytes);
+      return memory;
     });
     const std::vector<u64> turns = turnsPerPosition(config);
     upload(frame_.memory.turns, turns.data(), turns.size() * sizeof(u64));
@@ -76,6 +82,7 @@ class CudaBackend final : public Backend {
     frame_.plan = packed.write(planImage_, plan_.get());
     upload(plan_.get(), planImage_.data(), planImage_.size());
     stepRows_ = int(step.tokens.size());
+    for (const auto& [memory, bytes] : poisoned_) fill(memory, bytes, kPoison);
 
     transfers_.begin(step, frame_, stream_.get(), stepRows_ > 0 && !packed.replayable());
     moveTokens(stream_.get(), frame_);
@@ -150,8 +157,12 @@ class CudaBackend final : public Backend {
 
   void* allocate(size_t bytes, bool zeroed) {
     void* memory = allocations_.emplace_back(allocateDevice(bytes)).get();
-    if (zeroed) check(cudaMemsetAsync(memory, 0, bytes, stream_.get()), "clear memory");
+    if (zeroed) fill(memory, bytes, 0);
     return memory;
+  }
+
+  void fill(void* memory, size_t bytes, int byte) {
+    check(cudaMemsetAsync(memory, byte, bytes, stream_.get()), "fill memory");
   }
 
   void upload(void* target, const void* source, size_t bytes) {
@@ -247,6 +258,7 @@ class CudaBackend final : public Backend {
   int nextResult_ = 0;
   Products products_;
   std::vector<DeviceMemory> allocations_;
+  std::vector<std::pair<void*, size_t>> poisoned_;
   DeviceMemory plan_;
   size_t planBytes_ = 0;
   std::vector<char> planImage_;
@@ -290,7 +302,7 @@ std::unique_ptr<Backend> createBackend(const Config& config, const Capacity& cap
   const char* portable = std::getenv("CLM_CUDA_PORTABLE");
   const gpu::Chip chip = {card.major == 9 && !(portable && portable == std::string("1")),
                           card.multiProcessorCount};
-  return std::make_unique<gpu::CudaBackend>(config, capacity, options.device, chip);
+  return std::make_unique<gpu::CudaBackend>(config, capacity, options, chip);
 }
 
 }  // namespace clm

@@ -72,7 +72,7 @@ Memory layOutMemory(const Config& config, const Capacity& capacity,
   take(memory.pages, capacity.pages * config.pageElements(), BufferKind::kCache);
   take(memory.recurrent, stateLayers * config.recurrentElements(), BufferKind::kCache);
   take(memory.windows, stateLayers * config.convElements(), BufferKind::kCache);
-  take(memory.turns, shape.rotaryPairs);
+  take(memory.turns, shape.rotaryPairs, BufferKind::kZeroed);
 
   take(memory.residual, rows * shape.hiddenSize);
   take(memory.normed, std::max(rows, lanes) * shape.hiddenSize);

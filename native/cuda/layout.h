@@ -13,7 +13,7 @@ Shape shapeOf(const Config& config, const Capacity& capacity);
 
 enum class BufferKind {
   kCache,    // pages and states
-  kScratch,  // written before it is read
+  kScratch,  // written in each step before it is read
   kZeroed,   // must start as zeros
 };
 

@@ -90,8 +90,9 @@ class Backend {
 };
 
 struct BackendOptions {
-  int device = 0;   // CUDA
-  int threads = 1;  // CPU
+  int device = 0;       // CUDA
+  int threads = 1;      // CPU
+  bool poison = false;  // CUDA, for tests: the cache starts as NaN, and so do the activations of every step
 };
 
 struct DeviceInfo {

@@ -11,6 +11,8 @@ struct Case {
   Case(const char* name, std::function<void()> body);
 };
 
+// Notes a result, which a second run of the case must repeat to the bit.
+void witness(const void* data, size_t bytes);
 // Fails the case.
 void expect(bool condition, const std::string& what);
 // Fails it unless `body` throws an Error with this code.

@@ -97,12 +97,10 @@ void compareDraws(const Twins::Draws& draws, float tolerance) {
 }
 
 // Prefill, mixed steps, and decode steps of changing sizes, two in flight, across the end of a page.
-void converse(const Config& config, Twins::Oracle oracle = Twins::Oracle::kCpu) {
-  Twins twins(config, nullptr, oracle);
-  const float slack = oracle == Twins::Oracle::kCpu ? 1 : 0;
+void converse(const Config& config) {
+  Twins twins(config);
   const auto check = [&] {
-    compareDraws(twins.run({{Activation::kResidual, config.hiddenSize, config.hiddenSize, 0.04f * slack}}),
-                 0.08f * slack);
+    compareDraws(twins.run({{Activation::kResidual, config.hiddenSize, config.hiddenSize, 0.04f}}), 0.08f);
   };
   std::vector<Sequence> sequences(4);
   const auto extend = [&](int index, int rows) {
@@ -121,10 +119,10 @@ void converse(const Config& config, Twins::Oracle oracle = Twins::Oracle::kCpu) 
   for (int count : {3, 4, 3, 1, 4, 1, 1}) {
     for (int index = count - 1; index >= 0; index--) extend(index, 1);
     twins.start();
-    if (!first) compareDraws(twins.finish(), 0.08f * slack);
+    if (!first) compareDraws(twins.finish(), 0.08f);
     first = false;
   }
-  compareDraws(twins.finish(), 0.08f * slack);
+  compareDraws(twins.finish(), 0.08f);
   extend(3, 3);
   extend(0, 1);
   check();
@@ -149,9 +147,6 @@ const Case qwen3("model: Qwen3", [] {
 });
 
 const Case hybrid("model: Qwen3.5", [] { converse(hybridConfig(2, 2, {256, 1, 4, 64})); });
-
-const Case repeatable("model: a second run gives the same bits",
-                      [] { converse(hybridConfig(1, 3), Twins::Oracle::kCuda); });
 
 const Case largeBatch("model: a decode batch padded to the next size", [] {
   const Config config = hybridConfig(1, 1);

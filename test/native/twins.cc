@@ -52,6 +52,7 @@ BackendOptions testDevice() {
   cudaGetDeviceCount(&count);
   BackendOptions options;
   options.device = std::max(count - 1, 0);
+  options.poison = true;
   return options;
 }
 
@@ -76,14 +77,13 @@ Pass mixersOnly(LayerKind kind) {
   };
 }
 
-Twins::Twins(const Config& config, Pass pass, Oracle oracle)
+Twins::Twins(const Config& config, Pass pass)
     : Scenario(config, capacityFor(config)),
       config(config),
       capacity(capacityFor(config)),
       pass_(std::move(pass)),
       actual_(config, createBackend(config, capacity, testDevice())),
-      expected_(config, oracle == Oracle::kCpu ? createCpuBackend(config, capacity, 1)
-                                               : createBackend(config, capacity, testDevice())) {
+      expected_(config, createCpuBackend(config, capacity, 1)) {
   checkGeometry(config, capacity);
 }
 
@@ -115,6 +115,7 @@ Twins::Draws Twins::finish() {
     side.inFlight.pop_front();
   });
   finished_++;
+  witness(draws.actual.data(), draws.actual.size() * sizeof(Draw));
   expect(draws.actual.size() == draws.expected.size(), "the numbers of draws differ");
   compareRecords();
   return draws;
@@ -133,6 +134,7 @@ void Twins::compareRecords() {
   for (size_t i = 0; i < actual_.records.size(); i++) {
     const std::string where = "step " + std::to_string(finished_) + ", probe " + std::to_string(i + 1);
     const Probe& probe = actual_.records[i].probe;
+    witness(actual_.records[i].values.data(), actual_.records[i].values.size() * sizeof(float));
     const double worst = compare(probe, actual_.records[i].values, expected_.records[i].values, where);
     if (getenv("CLM_COMPARE_VERBOSE"))
       printf("  %s: error %.4f, allowed %.4f\n", where.c_str(), worst, probe.tolerance);

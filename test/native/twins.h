@@ -45,13 +45,12 @@ Pass mixersOnly(LayerKind kind);
 
 class Twins : public Scenario {
  public:
-  enum class Oracle { kCpu, kCuda };
   struct Draws {
     std::vector<Draw> actual, expected;
   };
 
   // The weights are random, and the embeddings of about unit size. Without `pass`, the whole model runs.
-  explicit Twins(const Config& config, Pass pass = nullptr, Oracle oracle = Oracle::kCpu);
+  explicit Twins(const Config& config, Pass pass = nullptr);
 
   void forBoth(const Pass& action);
   // Gives kReservedToken an embedding of NaN.
