@@ -24,12 +24,13 @@ export function readJson<Schema extends z.ZodType>(file: string, schema: Schema)
   return validate(schema, parseJson(readTextFile(file, "file"), `file ${file}`), `file ${file}`);
 }
 
-/** Writes `file` whole or not at all, as private as a run's record. */
-export function writeFile(file: string, text: string): void {
+/** Writes `file` whole or not at all, as private as a run's record. A long text can come in pieces. */
+export function writeFile(file: string, text: string | Iterable<string>): void {
   const draft = `${file}.${randomUUID()}`;
   try {
     fs.mkdirSync(path.dirname(file), { recursive: true, mode: 0o700 });
-    fs.writeFileSync(draft, text, { mode: 0o600 });
+    fs.writeFileSync(draft, "", { mode: 0o600 });
+    for (const piece of typeof text === "string" ? [text] : text) fs.appendFileSync(draft, piece);
     fs.renameSync(draft, file);
   } catch (cause) {
     throw new ClmError("RECORD_FAILED", `Cannot write ${file}: ${(cause as Error).message}`, { cause });
