@@ -9,7 +9,8 @@ import { parseObject } from "./turns.js";
 
 /** The log's name in a run's folder. */
 export const LOG = "events.jsonl";
-const LOCK = "lock";
+/** The lock's name in a folder that is being written. */
+export const LOCK = "lock";
 /** The part of the folder that commands can write to. */
 export const SCRATCH = "scratch";
 
@@ -87,7 +88,7 @@ function isAlive(pid: number): boolean {
 }
 
 /** The lock is a link whose target is the writer's pid, so that taking it and signing it are one step. */
-function lock(folder: string): void {
+export function lock(folder: string): void {
   const file = path.join(folder, LOCK);
   if (fs.lstatSync(file, { throwIfNoEntry: false })) {
     const pid = Number(fs.readlinkSync(file));
@@ -100,8 +101,14 @@ function lock(folder: string): void {
   held.add(folder);
 }
 
+/** Gives up the lock on `folder`. */
+export function unlock(folder: string): void {
+  fs.rmSync(path.join(folder, LOCK), { force: true });
+  held.delete(folder);
+}
+
 /** Runs `action`, and turns a failure of the file system into an error that names the folder. */
-function writing<T>(folder: string, action: () => T): T {
+export function writing<T>(folder: string, action: () => T): T {
   try {
     return action();
   } catch (cause) {
@@ -163,7 +170,6 @@ export class RecordWriter {
 
   close(): void {
     if (this.#descriptor !== null) fs.closeSync(this.#descriptor);
-    fs.rmSync(path.join(this.folder, LOCK), { force: true });
-    held.delete(this.folder);
+    unlock(this.folder);
   }
 }
