@@ -109,12 +109,12 @@ export class Agent implements AgentScope {
   }
 
   #prompt(turns: readonly Turn[]): ChatPrompt {
-    const { thinking } = this.run.settings;
+    const { thinking, requireTool } = this.run.settings;
     return {
       messages: this.state.messages(turns),
       tools: this.run.tools.definitions,
       ...(thinking !== undefined && { thinking }),
-      ...(this.state.mustCallTool && { toolChoice: "required" }),
+      ...((requireTool || this.state.mustCallTool) && { toolChoice: "required" }),
     };
   }
 

@@ -62,6 +62,8 @@ export interface Settings {
   seed?: number;
   /** Whether the model reasons first. By default its chat template decides. */
   thinking?: boolean;
+  /** Makes every reply call a tool, for models that seldom choose to. They then reply without reasoning. */
+  requireTool?: boolean;
   /** The cache policy of an engine's contexts. `suffix` where it has passed the fidelity gate, else `exact`. */
   reuse: ReuseName;
   /** How the context is managed: `clm`, the context file; the others have no subagents, reminders or rollback. */
@@ -112,6 +114,7 @@ const schema = z.strictObject({
   topP: z.number().gt(0).max(1).default(0.95),
   seed: z.int().nonnegative().optional(),
   thinking: z.boolean().optional(),
+  requireTool: z.boolean().optional(),
   reuse: z.enum(["none", "exact", "suffix"]).optional(),
   strategy: z.enum(STRATEGY_NAMES).default("clm"),
   shape: z.object({ tokenFlops: amount, pairFlops: amount }).optional(),
