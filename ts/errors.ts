@@ -20,6 +20,8 @@ export type ErrorCode =
   | "RECORD_FAILED"
   | "RUN_IN_USE"
   | "LISTEN_FAILED"
+  | "TRAINER_MISSING"
+  | "TRAINER_FAILED"
   | "ABORTED"
   | "CLOSED"
   | "INTERNAL";

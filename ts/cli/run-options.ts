@@ -45,7 +45,8 @@ export const CONNECTION_FLAGS = [
   "tools",
 ] as const;
 
-function number(text: string): number {
+/** Parses a flag that is any number. */
+export function number(text: string): number {
   if (text.trim() === "" || !Number.isFinite(Number(text)))
     throw new InvalidArgumentError("Expected a number.");
   return Number(text);

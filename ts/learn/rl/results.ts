@@ -1,0 +1,94 @@
+// A training run as figures. A rollout without a score enters no mean.
+
+import { standardError } from "../../eval/summary.js";
+import { mean, sum } from "../../statistics.js";
+import type { ExportCounts } from "./export.js";
+import type { Group } from "./rollouts.js";
+
+/** How one set of weights did on some problems. */
+export interface Score {
+  /** The mean over the problems of the verifier's reward, without penalties. */
+  reward: number;
+  /** Over the problems; null with only one. */
+  standardError: number | null;
+  /** Of one rollout, by the exact-token rule. */
+  flops: number;
+  graded: number;
+  missing: number;
+}
+
+/** What the trainer reports. The first four are means over the generated tokens. */
+export interface TrainerMetrics {
+  loss: number;
+  /** From the base model. */
+  kl: number;
+  /** The share of tokens whose ratio was clipped. */
+  clipped: number;
+  /** The absolute difference between the trainer's log-probabilities and the engine's. */
+  mismatch: number;
+  /** The largest of the step's updates, before clipping. */
+  gradientNorm: number;
+  tokens: number;
+}
+
+/** One step. Step 0 only validates the base model. */
+export interface StepResult {
+  step: number;
+  /** The step that made the weights that this one ends with; 0 for the base model. */
+  checkpoint: number;
+  /** Of the rollouts, which came before the update. */
+  train?: Score & ExportCounts;
+  /** Absent if no group's rewards differed. */
+  trainer?: TrainerMetrics;
+  validation?: Score;
+}
+
+/** The chosen checkpoint against the base model, on problems that took no part in the choice. */
+export interface Comparison {
+  base: Score;
+  best: Score;
+  /** The mean of the problems' differences in reward, and its standard error. */
+  gain: number;
+  standardError: number | null;
+}
+
+/** What `runTraining` gives. */
+export interface TrainingResult {
+  model: string;
+  steps: StepResult[];
+  /** The step that validated best, and the folder of its model: the base model's, if none beat it. */
+  best: { step: number; folder: string };
+  test: Comparison | null;
+}
+
+const isGraded = ({ rollouts }: Group) => rollouts.length > 0;
+const meanOf = ({ rollouts }: Group, field: "score" | "flops") => mean(rollouts.map((each) => each[field]));
+
+export function scoreOf(groups: Group[]): Score {
+  const graded = groups.filter(isGraded);
+  const rewards = graded.map((group) => meanOf(group, "score"));
+  return {
+    reward: mean(rewards),
+    standardError: standardError(rewards),
+    flops: mean(graded.map((group) => meanOf(group, "flops"))),
+    graded: sum(groups.map(({ rollouts }) => rollouts.length)),
+    missing: sum(groups.map(({ missing }) => missing.length)),
+  };
+}
+
+/** `base` and `best` hold the same problems, in the same order. */
+export function compare(base: Group[], best: Group[]): Comparison {
+  const gains = base.flatMap((before, at) =>
+    isGraded(before) && isGraded(best[at]) ? meanOf(best[at], "score") - meanOf(before, "score") : [],
+  );
+  return { base: scoreOf(base), best: scoreOf(best), gain: mean(gains), standardError: standardError(gains) };
+}
+
+/** The step with the highest validation reward; among equals the cheapest, then the earliest. */
+export function bestOf(steps: StepResult[]): StepResult {
+  return steps.reduce((best, step) => {
+    const [held, next] = [best.validation, step.validation];
+    const lead = held && next ? next.reward - held.reward || held.flops - next.flops : 0;
+    return lead > 0 ? step : best;
+  });
+}

@@ -1,0 +1,142 @@
+// Groups of runs of the same problem, side by side on one engine.
+
+import fs from "node:fs";
+import path from "node:path";
+import { z } from "zod";
+import type { ContextSource } from "../../agent/model.js";
+import { SCRATCH } from "../../agent/record.js";
+import type { StrategyName } from "../../agent/settings.js";
+import { Stopper } from "../../agent/signals.js";
+import type { ModelCost } from "../../checkpoint/cost.js";
+import { abortError, ClmError } from "../../errors.js";
+import { readJson, writeFile } from "../../eval/files.js";
+import type { Problem } from "../../eval/problem.js";
+import { RECORD, runTrial, type TrialOptions, WORKSPACE } from "../../eval/trial.js";
+import { Random } from "../../random.js";
+import { mapConcurrently } from "../../statistics.js";
+import { FIXED_SETTINGS, type RolloutOptions } from "./options.js";
+import { type Segment, Trajectory } from "./trajectory.js";
+
+const RESULT = "rollout.json";
+const SEGMENTS = "segments.json";
+/** Written when a batch ends, so that a resumed run does not add to what was learnt from. */
+const MISSING = "missing.json";
+
+const resultSchema = z.object({ score: z.number(), flops: z.number(), hasBadCall: z.boolean() });
+
+/** A graded run. Its tokens stay on disk: see `segmentsOf`. */
+export interface Rollout extends z.output<typeof resultSchema> {
+  folder: string;
+}
+
+/** The rollouts of one problem. */
+export interface Group {
+  problem: Problem;
+  rollouts: Rollout[];
+  /** Why each of the others has no score. */
+  missing: string[];
+}
+
+/** Who rolls out, and where. */
+export interface Sampler extends Pick<RolloutOptions, "settings" | "skill" | "sandbox" | "tools" | "signal"> {
+  engine: ContextSource & { info: { cost: ModelCost } };
+  concurrency: number;
+}
+
+/** What to roll out. */
+export interface Batch {
+  problems: readonly Problem[];
+  /** Rollouts of each. */
+  size: number;
+  /** The same key gives the same random draws. */
+  key: (string | number)[];
+  folder: string;
+  onProgress?(done: number, total: number): void;
+}
+
+/** The strategy and the options with which `runTrial` makes a rollout. */
+export function trialOf(problem: Problem, sampler: Sampler, seed: number): [StrategyName, TrialOptions] {
+  const { engine, skill, sandbox, tools, signal } = sampler;
+  const { strategy = problem.settings?.strategy ?? "clm", ...given } = sampler.settings ?? {};
+  const settings = { ...given, ...FIXED_SETTINGS, seed };
+  return [strategy, { model: engine, settings, skill, sandbox, tools, signal }];
+}
+
+/** Commands can leave folders that cannot be emptied, which is no reason to stop. */
+function discard(folder: string): Promise<void> {
+  return fs.promises.rm(folder, { recursive: true, force: true }).catch(() => {});
+}
+
+/** The rollout in `folder`, made now unless it is there; or why it has no score. */
+async function rollOut(problem: Problem, seed: number, folder: string, sampler: Sampler) {
+  const file = path.join(folder, RESULT);
+  if (fs.existsSync(file)) return { ...readJson(file, resultSchema), folder };
+  // A record lacks token ids, so a run that was cut off starts again.
+  await discard(folder);
+  const trajectory = new Trajectory(sampler.engine, sampler.engine.info.cost);
+  const [strategy, options] = trialOf(problem, sampler, seed);
+  const { score, reason = "" } = await runTrial(problem, strategy, folder, {
+    ...options,
+    model: trajectory.model,
+    onEvent: (event) => trajectory.observe(event),
+  });
+  if (score === null) return reason;
+  if (!Number.isFinite(score)) return `Its score is ${score}.`;
+  const result = { score, flops: trajectory.flops, hasBadCall: trajectory.hasBadCall };
+  writeFile(path.join(folder, SEGMENTS), JSON.stringify(trajectory.segments));
+  writeFile(file, JSON.stringify(result));
+  await Promise.all([discard(path.join(folder, WORKSPACE)), discard(path.join(folder, RECORD, SCRATCH))]);
+  return { ...result, folder };
+}
+
+/** The tokens of `rollout`. */
+export function segmentsOf(rollout: Rollout): Segment[] {
+  return readJson(path.join(rollout.folder, SEGMENTS), z.custom<Segment[]>(Array.isArray));
+}
+
+/** Makes the rollouts that `batch.folder` does not hold yet. It fails if none at all could be graded. */
+export async function rollOutGroups(batch: Batch, sampler: Sampler): Promise<Group[]> {
+  const { problems, size, key } = batch;
+  const total = problems.length * size;
+  const missingFile = path.join(batch.folder, MISSING);
+  const missing = fs.existsSync(missingFile) ? readJson(missingFile, z.record(z.string(), z.string())) : {};
+  const stopper = new Stopper(sampler.signal);
+  const failures: unknown[] = [];
+  let done = 0;
+  // In order, so that a group runs together while its prefix is cached.
+  const results = await mapConcurrently(total, sampler.concurrency, async (at) => {
+    if (stopper.reason) return "";
+    const [group, member] = [Math.floor(at / size), at % size];
+    const seed = new Random(...key, group, member).below(2 ** 32);
+    const name = `${group}-${member}`;
+    try {
+      const result =
+        missing[name] ??
+        (await rollOut(problems[group], seed, path.join(batch.folder, name), {
+          ...sampler,
+          signal: stopper.signal,
+        }));
+      if (typeof result === "string") missing[name] = result;
+      if (!stopper.reason) batch.onProgress?.(++done, total);
+      return result;
+    } catch (error) {
+      failures.push(error);
+      stopper.stop("interrupted");
+      return "";
+    }
+  });
+  stopper.release();
+  if (sampler.signal?.aborted) throw abortError(sampler.signal);
+  if (failures.length > 0) throw failures[0];
+  if (results.every((result) => typeof result === "string"))
+    throw new ClmError("INVALID_ARGUMENT", `No rollout in ${batch.folder} could be graded. ${results[0]}`);
+  writeFile(missingFile, JSON.stringify(missing, null, 2));
+  return problems.map((problem, group) => {
+    const own = results.slice(group * size, (group + 1) * size);
+    return {
+      problem,
+      rollouts: own.filter((result) => typeof result !== "string"),
+      missing: own.filter((result) => typeof result === "string"),
+    };
+  });
+}

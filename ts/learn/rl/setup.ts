@@ -1,0 +1,95 @@
+// What a training run depends on, checked before it starts and compared when it resumes.
+
+import { createHash } from "node:crypto";
+import fs from "node:fs";
+import { isWithin, realPath } from "../../agent/paths.js";
+import { openCheckpoint, type TensorEntry } from "../../checkpoint/index.js";
+import { ClmError } from "../../errors.js";
+import type { Problem } from "../../eval/problem.js";
+import { fingerprintOf } from "../../eval/trial.js";
+import { EXPORT_VERSION } from "./export.js";
+import { MAX_ROLLOUTS, type Recipe } from "./options.js";
+import { type Sampler, trialOf } from "./rollouts.js";
+import type { Setup } from "./store.js";
+
+/** The problems of a run, by their use. */
+export type Splits = Partial<Record<"train" | "development" | "test", readonly Problem[]>>;
+
+/** The model that training starts from. */
+export interface Base {
+  name: string;
+  folder: string;
+  digest: string;
+}
+
+const digestOf = (value: unknown) => createHash("sha256").update(JSON.stringify(value)).digest("hex");
+
+/** The first bytes of a tensor: enough to tell two trainings of one model apart. */
+function sampleOf({ path, offset }: TensorEntry): string {
+  const [descriptor, bytes] = [fs.openSync(path, "r"), Buffer.alloc(256)];
+  try {
+    return bytes.toString("hex", 0, fs.readSync(descriptor, bytes, 0, bytes.length, offset));
+  } finally {
+    fs.closeSync(descriptor);
+  }
+}
+
+/** Finds the files of the model `name`, which must lie apart from `out`. */
+export async function findBase(name: string, out: string, signal?: AbortSignal): Promise<Base> {
+  const { folder, tensors } = await openCheckpoint(name, { signal });
+  if (!folder || !tensors)
+    throw new ClmError(
+      "INVALID_ARGUMENT",
+      `${name} has no files to train. Give a folder or a Hugging Face id.`,
+    );
+  if (isWithin(out, realPath(folder)) || isWithin(realPath(folder), out)) {
+    throw new ClmError(
+      "INVALID_ARGUMENT",
+      `${out} must lie apart from the model in ${folder}. Choose another folder with --out (out).`,
+    );
+  }
+  return { name, folder, digest: digestOf(tensors.map(sampleOf)) };
+}
+
+/** Refuses splits that share a problem, or that are too large to score. */
+export function checkSplits(splits: Splits, { samples }: Recipe): void {
+  const uses = new Map<string, string>();
+  for (const [use, problems = []] of Object.entries(splits)) {
+    if (use !== "train" && problems.length * samples > MAX_ROLLOUTS) {
+      throw new ClmError(
+        "INVALID_ARGUMENT",
+        `${problems.length} ${use} tasks with ${samples} samples each are over the ${MAX_ROLLOUTS} rollouts allowed.`,
+      );
+    }
+    for (const { task, instruction, inputs, version } of problems) {
+      const key = digestOf([instruction, inputs, version]);
+      const other = uses.get(key) ?? use;
+      if (other !== use) {
+        throw new ClmError(
+          "INVALID_ARGUMENT",
+          `The ${use} task ${task} is also a ${other} task. Held-out tasks must differ from all others.`,
+        );
+      }
+      uses.set(key, use);
+    }
+  }
+}
+
+/** It also checks each problem's settings. */
+export function setupOf(base: Base, recipe: Recipe, splits: Splits, sampler: Sampler): Setup {
+  const digests = Object.entries(splits)
+    .filter(([, problems]) => problems.length > 0)
+    .map(([use, problems]) => [
+      `${use} tasks, skill or settings`,
+      digestOf(problems.map((problem) => fingerprintOf(problem, ...trialOf(problem, sampler, 0)))),
+    ]);
+  const tools = digestOf(sampler.tools ?? []);
+  return {
+    format: EXPORT_VERSION,
+    model: base.name,
+    weights: base.digest,
+    ...recipe,
+    tools,
+    ...Object.fromEntries(digests),
+  };
+}
