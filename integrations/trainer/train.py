@@ -22,7 +22,7 @@ from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoModelForCausalLM
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 from transformers.utils.logging import disable_progress_bar
 
 FORMAT_VERSION = 1
@@ -71,9 +71,28 @@ def read_segments(file: Path, device: torch.device) -> list[Segment]:
     return segments
 
 
+def shards_of(base: Path) -> list[str]:
+    """The files of weights that are there. The engine downloads none that holds only vision tensors."""
+    index = base / "model.safetensors.index.json"
+    if not index.exists():
+        return ["model.safetensors"]
+    return sorted(
+        {name for name in json.loads(index.read_bytes())["weight_map"].values() if (base / name).exists()}
+    )
+
+
 def load_policy(args: argparse.Namespace) -> PeftModel:
-    base, report = AutoModelForCausalLM.from_pretrained(
-        args.model, dtype=getattr(torch, args.precision), output_loading_info=True
+    config = AutoConfig.from_pretrained(args.model).get_text_config()
+    base, report = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
+        None,
+        config=config,
+        state_dict={
+            name: weight
+            for shard in shards_of(args.model)
+            for name, weight in load_file(args.model / shard).items()
+        },
+        dtype=getattr(torch, args.precision),
+        output_loading_info=True,
     )
     if report["missing_keys"]:
         raise SystemExit(f"{args.model} lacks {sorted(report['missing_keys'])[:3]}.")
@@ -173,12 +192,8 @@ def save_merged(policy: PeftModel, base: Path, out: Path) -> None:
     """A copy of the base's folder, in its own layout, with the adapter added to its weights."""
     modules = policy.get_base_model().model.named_modules()
     adapted = {f"{name}.weight": module for name, module in modules if isinstance(module, LoraLayer)}
-    index = base / "model.safetensors.index.json"
-    shards = (
-        json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
-    )
     generator = torch.Generator().manual_seed(0)
-    for shard in sorted(set(shards)):
+    for shard in shards_of(base):
         tensors = load_file(base / shard)
         for name, weight in sorted(tensors.items()):
             if module := adapted.pop(re.sub(r"^model\.(language_model\.)?", "", name), None):

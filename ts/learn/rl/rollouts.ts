@@ -129,7 +129,10 @@ export async function rollOutGroups(batch: Batch, sampler: Sampler): Promise<Gro
   if (sampler.signal?.aborted) throw abortError(sampler.signal);
   if (failures.length > 0) throw failures[0];
   if (results.every((result) => typeof result === "string"))
-    throw new ClmError("INVALID_ARGUMENT", `No rollout in ${batch.folder} could be graded. ${results[0]}`);
+    throw new ClmError(
+      "INVALID_ARGUMENT",
+      `No rollout in ${batch.folder} could be graded: ${JSON.stringify(results[0])}`,
+    );
   writeFile(missingFile, JSON.stringify(missing, null, 2));
   return problems.map((problem, group) => {
     const own = results.slice(group * size, (group + 1) * size);
