@@ -149,7 +149,7 @@ test("a rollout without a score is left out, not counted as 0, and no rollout is
 
 test("a verifier that always fails stops the run, with its reason", async () => {
   const problem: Partial<Problem> = { grade: async () => ({ score: null, reason: "Broken." }) };
-  await expect(play([[], []], { problem })).rejects.toThrow(/could be graded. Broken./);
+  await expect(play([[], []], { problem })).rejects.toThrow(/could be graded: "Broken."/);
 });
 
 test("the control deals the same advantages to other rollouts", async () => {
