@@ -9,8 +9,11 @@ optimizer's state, so rounding the merged model to bfloat16 loses nothing for go
 
 import argparse
 import json
+import os
 import re
 import shutil
+import threading
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,6 +99,7 @@ def load_policy(args: argparse.Namespace) -> PeftModel:
     )
     if report["missing_keys"]:
         raise SystemExit(f"{args.model} lacks {sorted(report['missing_keys'])[:3]}.")
+    base.name_or_path = str(args.model)
     base.gradient_checkpointing_enable({"use_reentrant": False})
     if args.previous:
         return PeftModel.from_pretrained(base, args.previous / "adapter", is_trainable=True).eval()
@@ -236,8 +240,17 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def end_with(launcher: int) -> None:
+    """Workers have sessions of their own, so killing the launcher would leave them holding their GPUs."""
+    while os.getppid() == launcher:
+        time.sleep(1)
+    os._exit(1)
+
+
 def main() -> None:
     args = parse_arguments()
+    if "LOCAL_RANK" in os.environ:
+        threading.Thread(target=end_with, args=[os.getppid()], daemon=True).start()
     disable_progress_bar()
     accelerator = Accelerator(cpu=not torch.cuda.is_available())
     segments = read_segments(args.rollouts, accelerator.device)

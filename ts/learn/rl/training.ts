@@ -173,7 +173,8 @@ export async function runTraining(options: TrainingOptions): Promise<TrainingRes
     }
     const best = bestOf(steps);
     const tested = (result: StepResult) => training.assess(result, "test", test);
-    const comparison = test.length > 0 ? compare(await tested(steps[0]), await tested(best)) : null;
+    const before = test.length > 0 ? await tested(steps[0]) : null;
+    const comparison = before && compare(before, best.step === 0 ? before : await tested(best));
     await training.load(best.checkpoint);
     return await publish(comparison);
   } finally {
