@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { parseCount } from "./engine-options.js";
-import { levels, list } from "./eval.js";
 import { SETTING_OPTIONS, SHAPE_OPTION, withConnectionOptions } from "./run-options.js";
+import { withSetOptions } from "./set-options.js";
 
 function dollars(text: string): number {
   if (/^\d*\.?\d+$/.test(text) && Number(text) > 0) return Number(text);
@@ -32,26 +32,7 @@ export function register(program: Command): void {
     .option("--no-skill", "start from nothing")
     .option("--json", "print the figures as JSON")
     .option("--quiet", "print no progress");
-  command
-    .optionsGroup("Problems:")
-    .option(
-      "--tasks <list>",
-      "needle-retention, sudoku-sketchpad, kv-store, log-triage (default: kv-store)",
-      list,
-    )
-    .option("--levels <list>", "pressures, names of the paper's levels, or paper (default: 0.5,2)", levels)
-    .option("--instances <folder>", "split a folder of ContextBench instances; tasks and levels then select")
-    .addOption(
-      new Option("--local <folder>", "split a folder of your own tasks").conflicts([
-        "tasks",
-        "levels",
-        "instances",
-      ]),
-    )
-    .option("--train <count>", "training problems (default: 102, or a third of a folder)", parseCount)
-    .option("--development <count>", "development problems (default: the same)", parseCount)
-    .option("--test <count>", "test problems (default: the same)", parseCount)
-    .option("--repeats <count>", "runs of each test problem (default: 3)", parseCount);
+  withSetOptions(command).option("--repeats <count>", "runs of each test problem (default: 3)", parseCount);
   command
     .optionsGroup("Search:")
     .option("--candidates <count>", "new skills in a round (default: 4)", parseCount)

@@ -1,7 +1,7 @@
-import { Command, Option } from "commander";
+import { Command } from "commander";
 import { parseCount } from "./engine-options.js";
-import { levels, list } from "./eval.js";
 import { number, SETTING_OPTIONS, withConnectionOptions } from "./run-options.js";
+import { withSetOptions } from "./set-options.js";
 
 /** Flags of `clm run` that training sets itself, or has no use for. */
 const ABSENT = [
@@ -27,28 +27,8 @@ export function register(program: Command): void {
     )
     .option("--export-only", "write one step's rollouts.jsonl and stop; needs no Python")
     .option("--json", "print the figures as JSON")
-    .option("--quiet", "print no progress")
-    .optionsGroup("Problems:")
-    .addOption(
-      new Option(
-        "--local <folder>",
-        "your own tasks: train/, development/ and test/, or one folder to split",
-      ).conflicts(["tasks", "levels", "instances"]),
-    )
-    .option("--tasks <list>", "ContextBench's, as for clm eval (default: kv-store)", list)
-    .option("--levels <list>", "as for clm eval (default: 0.5,2)", levels)
-    .option("--instances <folder>", "a folder of ContextBench instances, to split")
-    .option("--train <count>", "problems to learn from (default: 102, or all of a folder's)", parseCount)
-    .option(
-      "--development <count>",
-      "held-out problems that choose the checkpoint (default: the same)",
-      parseCount,
-    )
-    .option(
-      "--test <count>",
-      "held-out problems that compare it with the base model (default: the same)",
-      parseCount,
-    )
+    .option("--quiet", "print no progress");
+  withSetOptions(command)
     .optionsGroup("Rollouts:")
     .option("--train-steps <count>", "steps in all (default: 20)", parseCount)
     .option("--tasks-per-step <count>", "(default: 8)", parseCount)

@@ -52,7 +52,7 @@ function deal(folder: string, list: (folder: string) => string[], seed: number):
   if (all.length < NAMES.length) {
     throw new ClmError(
       "INVALID_ARGUMENT",
-      `Evolution needs at least three tasks, to train, to choose and to test on, and ${folder} has ${all.length}.`,
+      `Learning needs at least three tasks, to train, to choose and to test on, and ${folder} has ${all.length}.`,
     );
   }
   const shuffled = new Random("evolve", "split", seed).shuffled(all);
