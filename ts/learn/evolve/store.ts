@@ -4,15 +4,13 @@ import fs from "node:fs";
 import path from "node:path";
 import { z } from "zod";
 import { realPath } from "../../agent/paths.js";
-import { RecordWriter } from "../../agent/record.js";
+import { LOCK, lock, unlock, writing } from "../../agent/record.js";
 import { ClmError } from "../../errors.js";
 import { isInUse, readJson, writeFile } from "../../eval/files.js";
 import { validate } from "../../validate.js";
 import { EVOLUTION_VERSION, type Skill, type State, stateSchema } from "./state.js";
 
 const STATE = "evolution.json";
-/** Holds the lock, which is that of a run without a log. */
-const WRITER = ".writer";
 /** The chosen skill's name in the folder, and every skill's in its own. */
 export const SKILL_FILE = "SKILL.md";
 
@@ -36,7 +34,7 @@ function readState(out: string, fresh: State): State {
 
 /** Refuses a folder that is neither new nor an evolution's. */
 export function checkFolder(out: string): void {
-  const isLeftover = (name: string) => name === WRITER || name.startsWith(`${STATE}.`);
+  const isLeftover = (name: string) => name === LOCK || name.startsWith(`${STATE}.`);
   if (isInUse(out, isLeftover) && !fs.existsSync(path.join(out, STATE)))
     throw new ClmError(
       "INVALID_ARGUMENT",
@@ -48,13 +46,15 @@ export function checkFolder(out: string): void {
 export class Store {
   readonly out: string;
   readonly state: State;
-  readonly #lock: RecordWriter;
 
   /** Takes up the evolution in `out`, provided that it has the setup of `fresh`, or else starts `fresh` there. */
   constructor(out: string, fresh: State) {
     checkFolder(out);
     this.out = realPath(out);
-    this.#lock = RecordWriter.create(path.join(this.out, WRITER));
+    writing(this.out, () => {
+      fs.mkdirSync(this.out, { recursive: true, mode: 0o700 });
+      lock(this.out);
+    });
     try {
       this.state = fs.existsSync(path.join(out, STATE)) ? readState(out, fresh) : fresh;
       this.save();
@@ -86,6 +86,6 @@ export class Store {
   }
 
   close(): void {
-    this.#lock.close();
+    unlock(this.out);
   }
 }
