@@ -1,24 +1,13 @@
 // What `clm evolve` does.
 
 import path from "node:path";
-import { z } from "zod";
-import { resolveSettings } from "../agent/settings.js";
 import { ClmError } from "../errors.js";
-import { TASK_NAMES } from "../eval/index.js";
 import { PAGE } from "../learn/evolve/evolve.js";
-import {
-  contextBenchSets,
-  type EvolveOptions,
-  evolve,
-  formatEvolution,
-  localSets,
-  type Split,
-} from "../learn/evolve/index.js";
+import { type EvolveOptions, evolve, formatEvolution, type Split } from "../learn/evolve/index.js";
 import { checkNumbers, type SearchOptions } from "../learn/evolve/options.js";
-import { checkSplit } from "../learn/evolve/sets.js";
 import { checkFolder } from "../learn/evolve/store.js";
-import { validate } from "../validate.js";
 import { connected, type EvalFlags, print, progressOf } from "./eval-action.js";
+import { setsFrom } from "./learn-sets.js";
 import { type Connected, connect } from "./run-connect.js";
 
 /** Everything that commander parses. */
@@ -64,20 +53,16 @@ function proposerOf(flags: EvolveFlags): (signal: AbortSignal) => Promise<Connec
 
 /** `clm evolve`. It gives the exit status. */
 export function run(flags: EvolveFlags): Promise<number> {
-  const { tasks, levels, instances, local, train, development, test, seed, proposerPrices } = flags;
   // Faults in these would otherwise show only after a model has been downloaded and loaded.
   const cap = { dollars: flags.maxDollars, tokens: flags.maxTokens };
   const numbers = checkNumbers({ ...flags, cap, settings: { prices: flags.prices } });
-  const split = checkSplit({ train, development, test, seed });
-  validate(z.array(z.enum(TASK_NAMES)).optional(), tasks, "--tasks");
   checkFolder(flags.out);
-  const own = local === undefined ? null : localSets(local, split);
+  const makeSets = setsFrom(flags);
   const openProposer = proposerOf(flags);
 
   // Each run has its problem's seed, and the strategy is no setting of an evaluation.
   return connected({ ...flags, seed: undefined, strategy: undefined }, async (options) => {
-    const { budget, reserve } = resolveSettings(options.settings ?? {}, options.model.info);
-    const sets = own ?? contextBenchSets({ ...split, tasks, levels, instances, budget, reserve });
+    const sets = makeSets(options);
     const proposer = await openProposer(options.signal);
     const onProgress = progressOf(flags);
     const evolution = await evolve({
@@ -85,7 +70,7 @@ export function run(flags: EvolveFlags): Promise<number> {
       ...numbers,
       ...sets,
       proposer: proposer?.model,
-      proposerPrices,
+      proposerPrices: flags.proposerPrices,
       onProgress,
     }).finally(proposer?.close);
     print(flags, evolution, formatEvolution(evolution));

@@ -1,13 +1,10 @@
 // What `clm rl` does.
 
 import path from "node:path";
-import { z } from "zod";
-import { resolveSettings } from "../agent/settings.js";
 import { chooseDevice } from "../engine/device.js";
 import type { Engine } from "../engine/engine.js";
-import { TASK_NAMES } from "../eval/index.js";
 import { formatTable } from "../format.js";
-import { checkSplit, contextBenchSets, localSets, type Split } from "../learn/evolve/sets.js";
+import type { Split } from "../learn/evolve/sets.js";
 import {
   RECIPE_FIELDS,
   type Recipe,
@@ -20,8 +17,8 @@ import type { StepResult } from "../learn/rl/results.js";
 import { checkFolder } from "../learn/rl/store.js";
 import { checkTrainer } from "../learn/rl/trainer.js";
 import { exportRollouts, runTraining } from "../learn/rl/training.js";
-import { validate } from "../validate.js";
 import { connected, type EvalFlags, print, progressOf } from "./eval-action.js";
+import { setsFrom } from "./learn-sets.js";
 import { pick } from "./run-options.js";
 
 /** An engine would take all of a GPU's free memory, and leave the trainer none. */
@@ -57,13 +54,11 @@ function quarters(say: (line: string) => void): (progress: TrainingProgress) => 
 
 /** `clm rl`. It gives the exit status. */
 export async function run(flags: RlFlags): Promise<number> {
-  const { exportOnly, tasks, levels, instances, local, trainSteps, validateEvery, python, processes } = flags;
+  const { exportOnly, trainSteps, validateEvery, python, processes } = flags;
   // Faults in these would otherwise show only after a model has been downloaded and loaded.
   const recipe = resolveRecipe(pick(flags, RECIPE_FIELDS));
-  const split = checkSplit(flags);
-  validate(z.array(z.enum(TASK_NAMES)).optional(), tasks, "--tasks");
   checkFolder(flags.out);
-  const own = local === undefined ? null : localSets(local, split);
+  const makeSets = setsFrom(flags);
   if (!exportOnly) await checkTrainer(python);
 
   const sharesGpu = !exportOnly && chooseDevice(flags.device ?? "auto").backend === "cuda";
@@ -71,8 +66,7 @@ export async function run(flags: RlFlags): Promise<number> {
   const say = progressOf(flags);
   return connected({ ...flags, cacheBytes, seed: undefined }, async (connection) => {
     const { model, out, settings, skill, sandbox, tools, concurrency, signal } = connection;
-    const { budget, reserve } = resolveSettings(settings ?? {}, model.info);
-    const sets = own ?? contextBenchSets({ ...split, tasks, levels, instances, budget, reserve });
+    const sets = makeSets(connection);
     const options = {
       engine: model as Engine,
       out,
