@@ -20,6 +20,8 @@
         "native/cpu/isa_avx2.cc",
         "native/cpu/isa_avx512.cc",
         "native/cpu/isa_avx512_bf16.cc",
+        "native/cpu/isa_neon.cc",
+        "native/cpu/isa_neon_dot.cc",
         "native/cpu/isa_portable.cc",
         "native/cpu/sampler.cc",
         "native/cpu/thread_pool.cc"

@@ -4,6 +4,10 @@
 #include <deque>
 #include <utility>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #include "drafted_states.h"
 #include "sampler.h"
 #include "workspace.h"
@@ -21,6 +25,13 @@ const Kernels& chooseKernels() {
     if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni"))
       usable.push_back(&kAvx512Bf16Kernels);
   }
+#elif defined(__aarch64__)
+  usable.push_back(&kNeonKernels);
+#if defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) usable.push_back(&kNeonDotKernels);
+#elif defined(__ARM_FEATURE_DOTPROD)
+  usable.push_back(&kNeonDotKernels);
+#endif
 #endif
   const char* wanted = getenv("CLM_CPU_ISA");
   if (!wanted || !*wanted) return *usable.back();

@@ -17,7 +17,8 @@ bool spin(const Condition& done) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    asm volatile("yield");
+    // The hint `yield` takes no time on a core that runs one thread, as nearly all of these do.
+    asm volatile("isb");
 #endif
   }
   std::this_thread::yield();

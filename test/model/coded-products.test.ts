@@ -60,7 +60,9 @@ const TOLERANCES = {
   fp8: 0.17,
 };
 
-describe.each(["portable", "avx2", "avx512", "avx512-bf16"].filter(runs))("with %s", (isa) => {
+const INSTRUCTION_SETS = ["portable", "avx2", "avx512", "avx512-bf16", "neon", "neon-dot"];
+
+describe.each(INSTRUCTION_SETS.filter(runs))("with %s", (isa) => {
   test.each(Object.entries(TOLERANCES))(
     "%s is near bf16, and a row does not depend on its batch",
     async (format, tolerance) => {

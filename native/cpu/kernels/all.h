@@ -1,6 +1,6 @@
 // The kernels for one instruction set, described by CLM_LANES (floats in a vector), CLM_REGISTERS,
-// CLM_BF16_DOT and CLM_BYTE_DOT. A row's result never depends on the rest of its batch or on the number of
-// threads.
+// CLM_BF16_DOT, CLM_BYTE_DOT and, on Arm, CLM_NEON. A row's result never depends on the rest of its batch or
+// on the number of threads.
 #pragma once
 
 #include "attention.h"

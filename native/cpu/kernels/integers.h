@@ -17,6 +17,8 @@ CLM_INLINE Floats halvesToFloats(Halves halves) {
   return Floats(_mm512_maskz_cvtph_ps(0xffff, __m256i(halves)));
 #elif CLM_LANES == 8
   return Floats(_mm256_cvtph_ps(__m128i(halves)));
+#elif defined(CLM_NEON)
+  return Floats(vcvt_f32_f16(float16x4_t(halves)));
 #else
   // As halfToFloat, for values that are finite.
   const Words words = __builtin_convertvector(halves, Words);
@@ -37,6 +39,8 @@ CLM_INLINE Words lookUpLevels(Words codes) {
   return Words(_mm512_shuffle_epi8(__m512i(table), __m512i(codes)));
 #elif CLM_LANES == 8
   return Words(_mm256_shuffle_epi8(__m256i(table), __m256i(codes)));
+#elif defined(CLM_NEON)
+  return Words(vqtbl1q_s8(int8x16_t(table), uint8x16_t(codes)));
 #else
   Bytes levels = Bytes(codes);
   for (int i = 0; i < 4 * kLanes; ++i) levels[i] = table[levels[i]];
@@ -47,7 +51,32 @@ CLM_INLINE Words lookUpLevels(Words codes) {
 // The running sum of a group's unsigned bytes of kBits, less kZero each, times signed bytes from -127 to 127.
 // It is exact on every processor. It begins from what `startOf` makes of the signed bytes' sums, which have a
 // lane for each place in a step.
-#if CLM_BYTE_DOT || CLM_LANES < 8
+#if defined(CLM_NEON)
+// NEON multiplies signed bytes by signed bytes, so weights of 8 bits are centred. Smaller ones fit as they
+// are.
+template <int kBits, int kZero, int kSteps>
+struct ByteSum {
+  static constexpr int kCentre = kBits == 8 ? 128 : 0, kStart = kCentre - kZero;
+
+  static CLM_INLINE int32_t startOf(Floats sums) { return kStart * int(sumOfLanes(sums)); }
+  CLM_INLINE void begin(int32_t start) { total = kStart ? start + Ints{} : Ints{}; }
+  CLM_INLINE void add(int, Words weights, Words operand) {
+    const int8x16_t a = int8x16_t(weights ^ kCentre * kEachByte), b = int8x16_t(operand);
+#if CLM_BYTE_DOT && defined(__ARM_FEATURE_DOTPROD)
+    total = Ints(vdotq_s32(int32x4_t(total), a, b));
+#elif CLM_BYTE_DOT
+    // The intrinsic needs a target of Armv8.2, and to name one drops extensions that the compiler was set to.
+    // Functions from headers could then not be inlined.
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(total) : "w"(a), "w"(b));
+#else
+    // Two products fit in 16 bits, as the operand is never -128.
+    const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+    total = Ints(vpadalq_s16(int32x4_t(total), pairs));
+#endif
+  }
+  Ints total;
+};
+#elif CLM_BYTE_DOT || CLM_LANES < 8
 template <int kBits, int kZero, int kSteps>
 struct ByteSum {
   static CLM_INLINE int32_t startOf(Floats sums) { return -kZero * int(sumOfLanes(sums)); }

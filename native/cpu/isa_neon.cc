@@ -1,0 +1,13 @@
+// Every arm64 processor has these instructions.
+#if defined(__aarch64__)
+#include "isa.h"
+
+#define CLM_LANES 4
+#define CLM_REGISTERS 32
+#define CLM_BF16_DOT 0
+#define CLM_BYTE_DOT 0
+#define CLM_NEON
+#include "kernels/all.h"
+
+const clm::Kernels clm::kNeonKernels = clm::kernelsNamed("neon");
+#endif
