@@ -27,7 +27,8 @@ export class StatsBoard {
     while (true) {
       const version = Atomics.load(this.#header, VERSION);
       const json = this.#text.toString("latin1", 0, this.#header[LENGTH]);
-      if (version % 2 === 0 && version === Atomics.load(this.#header, VERSION)) return JSON.parse(json);
+      // On Arm, the reads above could finish after a mere load, but not after an addition.
+      if (version % 2 === 0 && version === Atomics.add(this.#header, VERSION, 0)) return JSON.parse(json);
     }
   }
 }
