@@ -314,6 +314,7 @@ test("Responses gives cached tokens, scores, a cut reply's status, and the lengt
   });
   expect(response.output[0].content[0].logprobs[0].top_logprobs).toHaveLength(2);
   expect(response.usage.input_tokens_details.cached_tokens).toBeGreaterThan(50);
+  expect(response.usage.input_tokens_details.cache_write_tokens).toBe(0);
   expect((await client.responses.inputTokens.count(prompt)).input_tokens).toBe(response.usage.input_tokens);
 });
 

@@ -46,7 +46,7 @@ const KINDS = {
 function usageOf(usage: Usage): object {
   return {
     input_tokens: usage.promptTokens,
-    input_tokens_details: { cached_tokens: cachedTokens(usage) },
+    input_tokens_details: { cached_tokens: cachedTokens(usage), cache_write_tokens: 0 },
     output_tokens: usage.generatedTokens,
     output_tokens_details: { reasoning_tokens: usage.reasoningTokens },
     total_tokens: usage.promptTokens + usage.generatedTokens,
