@@ -156,7 +156,7 @@ test("malformed calls are answered and can be sent back", async () => {
   expect(status).toBe("completed");
   expectLegal(requests[1].messages);
   expect(requests[1].messages.slice(3).map(({ content }) => content)).toEqual(
-    ["not one whole JSON", "not one whole JSON", "command: ", "no tool named no_such"].map((words) =>
+    ["not one whole JSON", "not one whole JSON", 'property "command"', "no tool named no_such"].map((words) =>
       expect.stringContaining(words),
     ),
   );

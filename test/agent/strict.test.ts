@@ -70,7 +70,7 @@ test("a schema that no grammar holds costs one free reply, whose fault the model
   });
   const run = await play([], { model: { ...model, takesStrict: true }, tools, steps: 2 });
   expect(model.requests.map(({ tools }) => tools[1].function.strict)).toEqual([true, undefined, true]);
-  expect(outputsOf(run)[0]).toMatch(/n: .*expected number/);
+  expect(outputsOf(run)[0]).toContain('required property "n"');
 
   const { baseURL } = await mockServer([
     failWith(422, "The reply does not fit tools[1].function.parameters: no."),

@@ -3,6 +3,7 @@ import { ClmError } from "../../support/errors.js";
 import { validate } from "../../support/validate.js";
 import type { Tool } from "../../text/chat.js";
 import { MALFORMED_KEY } from "../context/turns.js";
+import { type ArgumentCheck, argumentCheck } from "./arguments.js";
 import { jsonFault } from "./malformed.js";
 
 /** A tool of your own, offered beside `bash`. It runs in this process, outside the sandbox. */
@@ -33,7 +34,7 @@ const schema = z.array(
 /** The tools of a run: `bash`, the strategy's, then the caller's. */
 export class Toolbox {
   readonly definitions: Tool[] = [];
-  readonly #checks = new Map<string, z.ZodType>();
+  readonly #checks = new Map<string, ArgumentCheck>();
 
   constructor(
     private readonly own: readonly AgentTool[] = [],
@@ -43,7 +44,7 @@ export class Toolbox {
     for (const { name, description, parameters } of [BASH, ...ofStrategy, ...own]) {
       if (this.#checks.has(name)) throw new ClmError("INVALID_ARGUMENT", `Two tools are named ${name}.`);
       try {
-        this.#checks.set(name, z.fromJSONSchema(parameters));
+        this.#checks.set(name, argumentCheck(parameters));
       } catch (cause) {
         const message = `The parameters of the tool ${name} cannot be checked: ${(cause as Error).message}`;
         throw new ClmError("INVALID_ARGUMENT", message, { cause });
@@ -52,10 +53,16 @@ export class Toolbox {
     }
   }
 
-  /** Whether these are the tools that a run recorded. Ours go by name alone, since a release may reword them. */
+  /**
+   * Whether these are the tools that a run recorded. Ours go by name alone, since a release may reword them.
+   * An MCP server may list its own in any order.
+   */
   matches(recorded: readonly Tool[]): boolean {
     const spell = (tools: readonly Tool[]) =>
-      JSON.stringify(tools.map((tool) => (this.find(tool.function.name) ? tool : tool.function.name)));
+      tools
+        .map((tool) => JSON.stringify(this.find(tool.function.name) ? tool : tool.function.name))
+        .sort()
+        .join();
     return spell(this.definitions) === spell(recorded);
   }
 
@@ -71,7 +78,6 @@ export class Toolbox {
       return `there is no tool named ${name}. The tools are: ${[...this.#checks.keys()].join(", ")}`;
     if (MALFORMED_KEY in args)
       return `its arguments are not one whole JSON object: ${jsonFault(String(args[MALFORMED_KEY])) ?? "write them again"}`;
-    const { error } = check.safeParse(args);
-    return error ? error.issues.map(({ path, message }) => `${path.join(".")}: ${message}`).join("; ") : null;
+    return check(args);
   }
 }
