@@ -165,7 +165,13 @@ describe("AGENTS.md", () => {
     expect(await promptIn("yes word | head -9999 > AGENTS.md", { budget: 4096 })).toContain(
       "[The rest is in AGENTS.md.]",
     );
-    await expect(promptIn(String.raw`printf 'a\0' > AGENTS.md`)).rejects.toThrow(/not UTF-8/);
+    await expect(promptIn(String.raw`printf 'a\0' > AGENTS.md`)).rejects.toThrow(
+      /not UTF-8.*--no-agents-file/,
+    );
+    const chinese = await promptIn("yes 提交前請執行測試並修正錯誤 | head -999 > AGENTS.md", {
+      budget: 4096,
+    });
+    expect(chinese).toMatch(/\n\n[\p{Script=Han}\n]{900,1200}\[The rest is in/u);
   });
 
   test

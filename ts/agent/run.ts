@@ -107,10 +107,10 @@ async function start(
   const writer = out === undefined ? null : RecordWriter.create(folder);
   const opening = async (run: RunScope, models: ChatModel[]) => {
     if (settings.agentsFile) {
-      // At about four characters a token, this is a quarter of the limit.
-      const characters = settings.budget - settings.reserve;
+      // A token has about four bytes, in Chinese as in English, so this is a quarter of the limit.
+      const bytes = settings.budget - settings.reserve;
       header.instructions =
-        run.redact(readInstructions(header.workspace, run.session.hidden ?? [], characters)) || undefined;
+        run.redact(readInstructions(header.workspace, run.session.hidden ?? [], bytes)) || undefined;
     }
     const starts = [...tasks].map(([agent, task], index) => startEvent(run, agent, task, models[index]));
     return [header, ...(await Promise.all(starts))];
