@@ -141,18 +141,31 @@ export const routedClaude: Rules = {
   },
 };
 
-/** DeepSeek and Kimi: every step has its reasoning. Nothing is signed, so the reasoning stands for a signature. */
+/** DeepSeek and Kimi: every reply has its reasoning. Nothing is signed, so the reasoning stands for a signature. */
 export const deepSeek: Rules = {
   path: CHAT,
   check: (body) =>
-    steps(body).map(({ reasoning_content }) => {
-      demand(
-        reasoning_content,
-        "The `reasoning_content` in the thinking mode must be passed back to the API.",
-      );
-      return reasoning_content;
-    }),
+    body.messages
+      .filter(({ role }: Json) => role === "assistant")
+      .map(({ reasoning_content }: Json) => {
+        demand(
+          reasoning_content,
+          "The `reasoning_content` in the thinking mode must be passed back to the API.",
+        );
+        return reasoning_content;
+      }),
   events: (reply) => chatEvents(reply, [{ reasoning_content: reply.thought }]),
+};
+
+/** Mistral: the model speaks between a tool and the user. */
+export const mistral: Rules = {
+  path: CHAT,
+  check({ messages }) {
+    const roles = messages.map(({ role }: Json) => role).join();
+    demand(!roles.includes("tool,user"), "Unexpected role 'user' after role 'tool'");
+    return [];
+  },
+  events: (reply) => chatEvents(reply, []),
 };
 
 /** OpenAI's Responses, for a customer whose data it does not store. */

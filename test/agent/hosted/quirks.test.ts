@@ -5,6 +5,7 @@ import { openAICompatible } from "../../../ts/agent/index.js";
 import type { ChatRequest } from "../../../ts/text/chat.js";
 import { type Body, chunksFor, failWith, type Handler, mockServer, sendChunks } from "../mock-server.js";
 import { bashCall, toolCall } from "../script.js";
+import { play } from "../support.js";
 import { messages, mockHost, responses } from "./hosts.js";
 
 afterEach(() => vi.unstubAllEnvs());
@@ -26,13 +27,17 @@ async function connected(script: Parameters<typeof mockServer>[0], extraBody?: R
   return { model: openAICompatible({ baseURL, model: "m", backoffMs: 1, extraBody }), requests };
 }
 
-test.each(["abort", "error", "cancelled", "insufficient_system_resource", "network_error"])(
-  "a reply that ends with %s is asked for again",
-  async (reason) => {
-    const { model } = await connected([streaming(...chunksFor("broken"), ending(reason)), "whole"]);
-    expect((await model.chat(HELLO)).message.tool_calls).toEqual([bashCall("call_0", "whole")]);
-  },
-);
+test.each([
+  "abort",
+  "error",
+  "cancelled",
+  "insufficient_system_resource",
+  "network_error",
+  "function_call_filter: MALFORMED_FUNCTION_CALL",
+])("a reply that ends with %s is asked for again", async (reason) => {
+  const { model } = await connected([streaming(...chunksFor("broken"), ending(reason)), "whole"]);
+  expect((await model.chat(HELLO)).message.tool_calls).toEqual([bashCall("call_0", "whole")]);
+});
 
 test.each([
   ["eos", "tool_calls", 1],
@@ -43,6 +48,86 @@ test.each([
   const { model } = await connected([streaming(...chunksFor("ls"), ending(reason))]);
   const reply = await model.chat(HELLO);
   expect([reply.finishReason, reply.message.tool_calls?.length ?? 0]).toEqual([finishReason, calls]);
+});
+
+test.each([
+  streaming(...chunksFor("touch half"), ending("function_call_filter: MALFORMED_FUNCTION_CALL")),
+  failWith(500, "error parsing tool call: raw='grep context size', err=invalid character"),
+  failWith(500, "Failed to parse tool call arguments as JSON"),
+  streaming({ error: { message: "Failed to call a function.", code: "tool_use_failed" } }),
+  (response) => response.writeHead(400).end('{"error": {"message": "No.", "code": "tool_use_failed"}}'),
+])("the model is told of a call that the server could not read: %#", async (handler) => {
+  const { model, requests } = await connected([handler]);
+  expect(await play([], { model })).toMatchObject({ status: "completed", steps: 2 });
+  expect(requests[1].body.messages.slice(2)).toEqual([
+    { role: "assistant", content: expect.stringContaining("could not read the tool call") },
+    { role: "user", content: expect.stringContaining("has a malformed tool call") },
+  ]);
+});
+
+test("a stall names the content filter, whose note is no answer to a side call", async () => {
+  const { model } = await connected(() => streaming(delta({ content: "Well" }), ending("content_filter")));
+  expect((await play([], { model })).reason).toContain("stopped by the provider's content filter");
+  expect((await model.chat(HELLO)).message.content).toBe("Well");
+});
+
+test("a call that is cut off before its arguments is not one without arguments", async () => {
+  const cut = delta({ tool_calls: [{ index: 1, ...toolCall("b", "", "delete_all") }] });
+  const { model } = await connected([streaming(...chunksFor("ls"), cut, ending("length"))]);
+  expect((await model.chat(HELLO)).message.tool_calls).toEqual([bashCall("call_0", "ls")]);
+});
+
+test("an empty field hides neither reasoning nor a name that comes later", async () => {
+  const { model } = await connected([
+    streaming(
+      delta({ reasoning_content: "", reasoning: "Hm." }),
+      delta({ tool_calls: [{ index: 0, ...toolCall("a", "", "") }] }),
+      delta({ tool_calls: [{ index: 0, ...bashCall("", "ls") }] }),
+      ending("stop"),
+    ),
+  ]);
+  const { message } = await model.chat(HELLO);
+  expect(message).toMatchObject({ reasoning_content: "Hm.", tool_calls: [bashCall("a", "ls")] });
+});
+
+test.each([
+  ["application/json", '{"error":"Unexpected endpoint or method."}'],
+  ["text/html", "<title>Sign in</title>"],
+])("a success of the type %s is quoted, after few retries", async (type, text) => {
+  const { model, requests } = await connected(
+    () => (response) => response.writeHead(200, { "content-type": type }).end(text),
+  );
+  await expect(model.chat(HELLO)).rejects.toThrow(`The answer is not a stream: ${text}`);
+  expect(requests).toHaveLength(3);
+});
+
+test("a stream under the wrong type is read", async () => {
+  const whole = streaming(...chunksFor("ls"), ending("stop"));
+  const { model } = await connected([
+    (response) => whole(response.writeHead(200, { "content-type": "application/json" })),
+  ]);
+  expect((await model.chat(HELLO)).message.tool_calls).toHaveLength(1);
+});
+
+test("a lack of credit is no overflow, in a status or in a stream", async () => {
+  const message = "Prompt tokens limit exceeded: 14856 > 9376";
+  const { model } = await connected([failWith(402, message), streaming({ error: { message, code: 402 } })]);
+  for (const _ of [1, 2]) await expect(model.chat(HELLO)).rejects.toMatchObject({ code: "ENDPOINT_FAILED" });
+});
+
+test("a refusal inside a stream teaches like any other", async () => {
+  const refusal = streaming({ error: { message: "temperature is not supported", code: 400 } });
+  const { model, requests } = await connected((body) => (body.temperature ? refusal : "ls"));
+  await model.chat({ ...HELLO, temperature: 0.7 });
+  expect(requests).toHaveLength(2);
+});
+
+test.each([413, 429])("a request over the tokens of a whole minute is an overflow (%d)", async (status) => {
+  const message = "Request too large for m on tokens per min (TPM): Limit 30000, Requested 31000.";
+  const { model } = await connected([failWith(status, message)]);
+  const context = model.createContext({ namespace: "test" });
+  await expect(context.chat(HELLO)).rejects.toMatchObject({ code: "PROMPT_TOO_LONG" });
+  expect(context.info.maxContextTokens).toBe(30000);
 });
 
 test("other shapes of content, reasoning, calls and usage are read", async () => {

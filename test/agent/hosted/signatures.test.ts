@@ -12,7 +12,7 @@ import {
   resumeRun,
 } from "../../../ts/agent/index.js";
 import type { Message } from "../../../ts/text/chat.js";
-import { bashCall } from "../script.js";
+import { bashCall, FINISH } from "../script.js";
 import { only, play, tempFolder } from "../support.js";
 import * as hosts from "./hosts.js";
 
@@ -97,6 +97,21 @@ const EDIT = [
   "printf '[[CTX_TURN 99 role=notes]]\\nnote-%s\\n' kept >> $LIVE_CTX",
 ].join("; ");
 
+/** The second message finds a note, with no call, just before the first. */
+async function expectFollowUps(rules: hosts.Rules, connect: Connect): Promise<void> {
+  const note = "sed -i '/CTX_TURN 3 /i [[CTX_TURN role=notes]] kept' $LIVE_CTX";
+  const { baseURL, accepted } = await hosts.mockHost(rules, [{ commands: [FINISH] }, { commands: [note] }]);
+  const out = tempFolder();
+  await play([], { model: connect(baseURL), out });
+  for (const message of ["Second.", "Third."]) {
+    const { agents } = await resumeRun({ model: connect(baseURL), out, sandbox: "none", message });
+    expect(agents[0].status).toBe("completed");
+  }
+  expect(JSON.stringify(accepted.at(-1)?.body)).toMatch(/written by you\]\\nkept.*Second\..*Third\./);
+}
+
+test("Mistral takes a message after a result", () => expectFollowUps(hosts.mistral, endpoint()));
+
 describe.each(CASES)("$name", ({ rules, connect, binds, refusals }) => {
   test("gets its signatures back across an edit and a resume", async () => {
     const { baseURL, accepted, refused } = await hosts.mockHost(rules, [
@@ -130,6 +145,8 @@ describe.each(CASES)("$name", ({ rules, connect, binds, refusals }) => {
     for (const text of ["said-one", "rewritten", "note-kept", "Tidying."]) expect(last).toContain(text);
     expect(last).not.toMatch(/said-two|said-three/);
   });
+
+  test("takes a message after notes and after a result", () => expectFollowUps(rules, connect));
 
   test("runs nothing of a stream that lacks its end", async () => {
     const { baseURL } = await hosts.mockHost(rules, [{ commands: ["touch half"], cut: 1 }]);
@@ -195,6 +212,7 @@ test("a side call and a forced call keep to the rules of Messages", async () => 
     [{ type: "none" }, { type: "adaptive" }, 1],
     [undefined, undefined, 1],
   ]);
+  expect(accepted[0].body.cache_control).toEqual({ type: "ephemeral" });
   expect(accepted[0].body.messages[1].content).toMatchObject([
     { id: "functions_bash_0", input: { command: "ls" } },
   ]);

@@ -1,6 +1,7 @@
 import { headOf } from "../../support/format.js";
 import type { ChatPrompt, Message } from "../../text/chat.js";
 import type { ChatModel } from "../models/model.js";
+import { HiddenReasoning } from "./hidden-reasoning.js";
 import { textOf } from "./turns.js";
 
 /** What templates add around a message or a call, roughly. */
@@ -23,6 +24,7 @@ function spell(message: Message): string {
 /** Counts one agent's tokens: exactly where the model can plan, else with o200k times `scale`. */
 export class Meter {
   readonly #counts = new Map<string, number>();
+  readonly #hidden = new HiddenReasoning();
   #cachedCharacters = 0;
   /** The last call's messages and reply: what a prefix cache now holds. */
   #sent: readonly Message[] = [];
@@ -46,7 +48,7 @@ export class Meter {
       return { tokens: promptTokens, computed: computedTokens ?? promptTokens };
     }
     const tokens = await this.estimate(prompt);
-    return { tokens, computed: tokens - (await this.leadingTokens(prompt)) };
+    return { tokens, computed: Math.max(0, tokens - (await this.leadingTokens(prompt))) };
   }
 
   /** Tokens in the whole leading messages that `prompt` shares with the last call. */
@@ -59,16 +61,18 @@ export class Meter {
     return this.estimate({ messages: differs < 0 ? messages : messages.slice(0, differs), tools });
   }
 
-  /** The o200k count, scaled. */
+  /** The o200k count, scaled, and the reasoning that a host has hidden. */
   async estimate(prompt: ChatPrompt): Promise<number> {
-    return Math.ceil(this.scale * (await this.#o200k(prompt)));
+    return Math.ceil(this.scale * (await this.#o200k(prompt))) + this.#hidden.tokensIn(prompt.messages);
   }
 
   /** Fits the scale to the size that the model reported for `prompt`. */
   async calibrate(prompt: ChatPrompt, reported: number): Promise<void> {
     if (this.model.plan) return;
+    const counted = await this.#o200k(prompt);
+    const hidden = this.#hidden.explain(prompt.messages, reported - this.scale * counted);
     // Beyond these bounds the report is likelier wrong than the count.
-    this.scale = Math.min(8, Math.max(0.75, reported / (await this.#o200k(prompt))));
+    this.scale = Math.min(8, Math.max(0.75, (reported - hidden) / counted));
   }
 
   /** Notes the messages that the model has just seen or written. */

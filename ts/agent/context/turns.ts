@@ -16,6 +16,9 @@ export interface Turn {
 /** The key under which arguments that were not a JSON object are kept. */
 export const MALFORMED_KEY = "malformed_arguments";
 
+/** Stands for an empty reply, which hosts refuse. */
+export const NO_TEXT = "[no text]";
+
 const REMOVED_CALL = { name: "bash", arguments: '{"command": "# not in your context"}' };
 const REMOVED_RESULT = "[result not in your context]";
 
@@ -72,7 +75,7 @@ export function wellFormed(reply: Message, turnId: number, usedIds: ReadonlySet<
 /** What is sent for a turn: text that the model put there says so, unless it sits in its own reply. */
 function marked({ role, message, edited }: Turn): Message {
   if (message.role === "assistant" && !message.tool_calls && textOf(message).trim() === "") {
-    return { ...message, content: "[no text]" };
+    return { ...message, content: NO_TEXT };
   }
   if (!edited || role === "assistant") return message;
   const mark = role === "tool" ? "[edited by you]" : `[${role}, written by you]`;

@@ -1,6 +1,7 @@
 // Why a reply called no tool, in words for the model and for the user.
 
 import { textOf } from "../context/turns.js";
+import { withheldFault } from "../models/withheld.js";
 import type { ReplyEvent } from "../record/events.js";
 import type { Settings } from "../settings.js";
 import { callFault } from "../tools/malformed.js";
@@ -21,6 +22,8 @@ export function faultOf({ turn: { message }, finishReason }: ReplyEvent, { reser
           remedy: "Raise --reserve (reserve).",
         };
   }
+  const withheld = withheldFault(text);
+  if (withheld) return { fault: withheld };
   const malformed = callFault(text);
   if (malformed) {
     return {

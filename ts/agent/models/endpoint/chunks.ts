@@ -1,30 +1,45 @@
-// Servers that imitate Chat Completions stream a few fields in shapes that the AI SDK's provider would refuse.
+// What servers send that the AI SDK's providers would refuse or misread.
 
 import { z } from "zod";
+import { oneLine } from "../../../support/format.js";
 
 interface Chunk {
   error?: unknown;
   choices?: {
     finish_reason?: string | null;
-    delta?: { tool_calls?: { function?: { arguments?: unknown } }[] };
+    delta?: {
+      reasoning_content?: unknown;
+      tool_calls?: { function?: { name?: unknown; arguments?: unknown } }[];
+    };
   }[];
 }
 
-/** Gives the harmless ones OpenAI's shape, in place. The provider refuses the rest by name. */
+/** Gives a chunk's harmless oddities OpenAI's shape, in place. The provider refuses the rest by name. */
 function mend(chunk: Chunk): void {
   chunk.error ??= undefined;
   chunk.choices ??= [];
   const [choice] = chunk.choices;
   if (!choice) return;
   choice.finish_reason ||= null;
+  // An empty text would hide `reasoning`, or a name that comes in a later chunk.
+  if (choice.delta) choice.delta.reasoning_content ||= undefined;
   for (const call of choice.delta?.tool_calls ?? []) {
     call.function ??= {};
+    call.function.name ||= undefined;
     const given = call.function.arguments;
     if (given && typeof given === "object") call.function.arguments = JSON.stringify(given);
   }
 }
 
-/** `response` with its chunks mended. */
+/** `response`, unless it is a success that holds no stream. Some servers answer a wrong URL so, with a page or an error. */
+export async function demandStream(response: Response): Promise<Response> {
+  if (!response.ok || !/html|json/i.test(response.headers.get("content-type") ?? "")) return response;
+  const text = await response.text();
+  if (/^data:/m.test(text)) return new Response(text, response);
+  throw new Error(`The answer is not a stream: ${oneLine(text, 400)}`);
+}
+
+/** A `response` of Chat Completions with its chunks mended. */
 export async function withMendedChunks(response: Response): Promise<Response> {
   if (!response.ok || !response.body) return response;
   const { parseJsonEventStream } = await import("@ai-sdk/provider-utils");

@@ -7,9 +7,11 @@ import { isLoopback } from "../../../support/loopback.js";
 import { validate } from "../../../support/validate.js";
 import type { ChatRequest, ToolCall } from "../../../text/chat.js";
 import { parseObject } from "../../context/turns.js";
+import { argumentCheck } from "../../tools/arguments.js";
 import type { ChatModel, ChatReply, ContextSource, ModelInfo } from "../model.js";
-import { Client, type ClientOptions, clientSchema, type Line } from "../sdk/client.js";
+import { Client, type ClientOptions, clientSchema, keysInEnvironment, type Line } from "../sdk/client.js";
 import type { Lesson } from "../sdk/lessons.js";
+import { demandStream } from "./chunks.js";
 import { CHAT, MESSAGES, type Protocol, RESPONSES, splitRoute } from "./protocols.js";
 
 /** The options of `openAICompatible`. */
@@ -30,6 +32,8 @@ const ANTHROPIC_ORIGIN = "https://api.anthropic.com";
 /** The namespace of a run, which is unique and outlasts a resume. Others, such as a probe's, name no context. */
 const RUN_NAMESPACE = /^run-[\w-]+$/;
 const FORGET_MS = 5000;
+/** A shorter value of another host's variable is likely a placeholder, such as `lm-studio`, that files hold too. */
+const SHORTEST_OTHER_KEY = 20;
 
 const schema = clientSchema.extend({
   baseURL: z
@@ -60,8 +64,7 @@ function hasSoundCalls({ message }: ChatReply, { tools = [] }: ChatRequest): boo
   const isSound = ({ function: call }: ToolCall) => {
     const tool = tools.find(({ function: { name } }) => name === call.name)?.function;
     return (
-      tool &&
-      z.fromJSONSchema({ type: "object", ...tool.parameters }).safeParse(parseObject(call.arguments)).success
+      tool && argumentCheck({ type: "object", ...tool.parameters })(parseObject(call.arguments)) === null
     );
   };
   try {
@@ -93,7 +96,8 @@ class Endpoint implements ChatModel, ContextSource {
     this.#key = apiKey ?? (this.#isOpenAI ? process.env.OPENAI_API_KEY?.trim() : undefined);
     if (this.#isOpenAI && !this.#key)
       throw new ClmError("INVALID_ARGUMENT", "Set OPENAI_API_KEY to use OpenAI.");
-    this.#client = new Client(this.info, { name: baseURL, advice, secrets: [this.#key] }, this.#options);
+    const secrets = [this.#key, ...keysInEnvironment().filter(({ length }) => length >= SHORTEST_OTHER_KEY)];
+    this.#client = new Client(this.info, { name: baseURL, advice, secrets }, this.#options);
   }
 
   /** A run's agents are numbered, and their contexts left to expire, so that a resume finds its cache again. */
@@ -147,13 +151,14 @@ class Endpoint implements ChatModel, ContextSource {
     const protocol = named ?? (lessons.has("wants responses") ? RESPONSES : CHAT);
     const situation = { request, lessons, extraBody, isOpenAI: this.#isOpenAI };
     const transport: typeof fetch = async (url, init) => {
-      const response = await send(url, {
+      const answer = await send(url, {
         ...init,
         body: JSON.stringify({ ...protocol.body(JSON.parse(String(init?.body)), situation), stream: true }),
         headers: this.#headers(protocol, init?.headers, context),
         // On a redirect to another host, fetch drops `authorization` but would pass `x-api-key` on.
         redirect: protocol === MESSAGES ? "manual" : "follow",
       });
+      const response = await demandStream(answer);
       return protocol.read?.(response) ?? response;
     };
     return {

@@ -40,6 +40,8 @@ export function toCall(
     defaults.anthropic = {
       thinking: byThinking({ type: "adaptive" }, { type: "disabled" }, "thinking"),
       toolStreaming: false,
+      // Unless asked, it caches nothing and charges for the whole context at every step.
+      cacheControl: optional({ type: "ephemeral" }, "cache_control"),
     };
   }
   const providerOptions = Object.fromEntries(

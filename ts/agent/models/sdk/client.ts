@@ -6,6 +6,7 @@ import { abortError, ClmError } from "../../../support/errors.js";
 import { oneLine } from "../../../support/format.js";
 import type { ChatRequest, Message } from "../../../text/chat.js";
 import type { ModelInfo } from "../model.js";
+import { asUnread } from "../withheld.js";
 import { type ProviderOptions, toCall } from "./call.js";
 import { signatureField } from "./chat-extras.js";
 import { backoffMs, classify, type Failure } from "./failure.js";
@@ -56,6 +57,12 @@ const SHORTEST_SECRET = 8;
 /** A server that has never answered is likelier a wrong URL than an outage. */
 const RETRIES_BEFORE_CONTACT = 2;
 
+/** The values of the variables from which providers read their keys. */
+export function keysInEnvironment(): string[] {
+  const names = Object.keys(process.env).filter((name) => /_(API_KEY|AUTH_TOKEN)$/.test(name));
+  return names.map((name) => `${process.env[name]}`.trim());
+}
+
 /** All that one process knows of one hosted model. Its agents share it. */
 export class Client {
   /** The model's `info`, with the length that a refusal has stated. Agents lower their limits by it. */
@@ -86,6 +93,7 @@ export class Client {
 
   async chat(request: ChatRequest, dial: Dial): Promise<Answer> {
     const { signal } = request;
+    const mayCall = Boolean(request.tools?.length) && request.toolChoice !== "none";
     // What a refusal suggests is only a guess, until a request that heeds it succeeds.
     const lessons = new Set(this.#lessons);
     for (let retry = 0; ; ) {
@@ -97,7 +105,7 @@ export class Client {
       try {
         const { stream } = await line.model.doStream(options);
         this.#hasAnswered = true;
-        const answer = await collectReply(stream, { source, after: digest });
+        const answer = await collectReply(stream, { source, after: digest }, mayCall);
         if (answer.isOurs) lessons.add("is ours");
         noteSignatures([answer.message], source, lessons);
         for (const lesson of lessons) this.#lessons.add(lesson);
@@ -109,19 +117,29 @@ export class Client {
         failure = classify(error);
       }
       this.#hasAnswered ||= failure.status !== undefined;
+      if (failure.kind === "bad-call" && mayCall) {
+        // The same request would often fail again, unless the model is told.
+        const content = asUnread("", this.#quote(failure));
+        return { message: { role: "assistant", content }, finishReason: "stop", isOurs: false };
+      }
       this.learnt.maxContextTokens = failure.maxContextTokens ?? this.learnt.maxContextTokens;
       const taught = lessonsFrom(failure, { ...sent, fields: [...sent.fields, ...fields], mayMove });
       const news =
-        failure.kind === "fatal" && taught.find((each) => each.some((lesson) => !lessons.has(lesson)));
+        ["fatal", "transient"].includes(failure.kind) &&
+        taught.find((each) => each.some((lesson) => !lessons.has(lesson)));
       if (news) for (const lesson of news) lessons.add(lesson);
       else await this.#waitOrThrow(failure, retry++, signal);
     }
   }
 
+  #quote({ reason }: Failure): string {
+    return oneLine(this.redact(reason), 500);
+  }
+
   async #waitOrThrow(failure: Failure, retry: number, signal: AbortSignal | undefined): Promise<void> {
     const { retries, onRetry } = this.options;
     // Errors get no cause, because a server may echo the key in it.
-    const reason = oneLine(this.redact(failure.reason), 500);
+    const reason = this.#quote(failure);
     const said = `The request to ${this.host.name} failed: ${reason}.`;
     if (failure.kind === "too-long") throw new ClmError("PROMPT_TOO_LONG", said);
     if (failure.kind === "mismatch") throw new ClmError("SCHEMA_MISMATCH", said);

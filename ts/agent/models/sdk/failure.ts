@@ -1,6 +1,7 @@
 // What a failed request means, and how long to wait before the next.
 
 import { z } from "zod";
+import { BAD_CALL } from "../withheld.js";
 
 const TOO_LONG = new RegExp(
   [
@@ -16,7 +17,11 @@ const TOO_LONG = new RegExp(
   "i",
 );
 const STATED_LENGTH =
-  /(?:context (?:length|size|window)|(?:allowed|model|prompt) length|tokens allowed|token limit)(?: is| of|:)? \(?(\d{3,})|> (\d{3,})/i;
+  /(?:context (?:length|size|window)|(?:allowed|model|prompt) length|tokens allowed|token limit)(?: is| of|:)? \(?(\d{3,})|> (\d{3,})|limit (\d{3,}), requested/i;
+/** One request is over a limit on tokens a minute, so no wait can help. */
+const OVER_RATE = /request too large.*limit \d+, requested/i;
+/** The account is at fault, whatever the words say of tokens. */
+const OF_ACCOUNT = [401, 402, 403];
 /** What `clm serve` says of a call that its grammar could not hold to the schema. */
 const MISMATCH = /The reply does not fit tools\[/;
 /** The AI SDK's errors that the same request would meet again. */
@@ -28,9 +33,9 @@ const MAX_RETRY_AFTER_MS = 600_000;
 export interface Failure {
   /** The server's words, with the chain of causes. */
   reason: string;
-  /** Absent if the connection failed, or the stream did. */
+  /** Absent if the connection failed, or the stream did and named none. */
   status?: number;
-  kind: "too-long" | "mismatch" | "transient" | "fatal";
+  kind: "too-long" | "mismatch" | "bad-call" | "transient" | "fatal";
   /** The field that the server gave as the fault, apart from its words. */
   param?: string;
   retryAfterMs?: number;
@@ -43,6 +48,7 @@ interface Thrown {
   name?: string;
   message?: string;
   code?: unknown;
+  param?: unknown;
   cause?: unknown;
   statusCode?: number;
   responseHeaders?: Record<string, string>;
@@ -82,16 +88,21 @@ function wordsOf(error: Thrown): string {
 /** Reads whatever a language model threw, or put in its stream as an error. */
 export function classify(thrown: unknown): Failure {
   const error: Thrown = typeof thrown === "object" && thrown ? thrown : { message: String(thrown) };
-  const status = (error.statusCode ?? 0) >= 300 ? error.statusCode : undefined;
-  const { code = error.code, param } = error.data?.error ?? {};
+  const { code = error.code, param = error.param } = error.data?.error ?? {};
+  const ofResponse = (error.statusCode ?? 0) >= 300 ? error.statusCode : undefined;
+  // A router that has begun its stream can give a status only as the code of an error in it.
+  const status = ofResponse ?? (/^[45]\d\d$/.test(`${code}`) ? Number(code) : undefined);
   const reason = [status, wordsOf(error)].filter(Boolean).join(" ");
-  if (status === 413 || (status !== 429 && TOO_LONG.test(`${code} ${reason}`))) {
+  if (OF_ACCOUNT.includes(status ?? 0)) return { reason, status, kind: "fatal" };
+  // First, because the error may quote anything that the model wrote.
+  if (BAD_CALL.test(`${code} ${reason}`)) return { reason, status, kind: "bad-call" };
+  if (status === 413 || OVER_RATE.test(reason) || (status !== 429 && TOO_LONG.test(`${code} ${reason}`))) {
     const stated = STATED_LENGTH.exec(reason)?.slice(1).join("");
     return { reason, status, kind: "too-long", maxContextTokens: stated ? Number(stated) : undefined };
   }
   if (MISMATCH.test(reason)) return { reason, status, kind: "mismatch" };
-  const isTransient = status
-    ? status >= 500 || [408, 409, 429].includes(status)
+  const isTransient = ofResponse
+    ? ofResponse >= 500 || [408, 409, 429].includes(ofResponse)
     : !LASTING.test(`${error.name}`);
   return {
     reason,

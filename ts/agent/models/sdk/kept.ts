@@ -15,6 +15,8 @@ const schema = z.object({
   parts: z.array(z.object({ type: z.enum(["reasoning", "text", "tool-call"]), text: z.string(), options })),
   /** Fields of a Chat Completions message that go back as they came. */
   fields: fields.optional(),
+  /** About how many of its tokens were reasoning that the host did not show. */
+  hiddenTokens: z.number().optional(),
 });
 
 export type Kept = z.output<typeof schema>;

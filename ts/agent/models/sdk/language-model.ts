@@ -4,7 +4,7 @@ import type { LanguageModelV3 } from "@ai-sdk/provider";
 import { z } from "zod";
 import { validate } from "../../../support/validate.js";
 import type { ChatModel, ContextSource, ModelInfo } from "../model.js";
-import { Client, type ClientOptions, clientSchema } from "./client.js";
+import { Client, type ClientOptions, clientSchema, keysInEnvironment } from "./client.js";
 
 /** A language model of AI SDK 6 or 7. Their interfaces agree in all that the agent uses. */
 export interface LanguageModel {
@@ -40,8 +40,7 @@ export function isLanguageModel(model: unknown): model is LanguageModel {
  * read, and the headers that most keep in `config`. The list grows once headers that are asynchronous have come.
  */
 function secretsOf(model: LanguageModel): (string | undefined)[] {
-  const variables = Object.keys(process.env).filter((name) => /_(API_KEY|AUTH_TOKEN)$/.test(name));
-  const secrets = variables.map((name) => process.env[name]?.trim());
+  const secrets = keysInEnvironment();
   const add = (headers: object = {}) => {
     for (const [name, value] of Object.entries(headers))
       if (/authorization|key|token/i.test(name)) secrets.push(String(value).replace(/^Bearer /, ""));

@@ -9,8 +9,10 @@ export type SignatureField = "extra_content" | "reasoning_details";
 export type Lesson =
   /** It refuses this field. */
   | `no ${string}`
-  /** It wants this field on every reply that has calls, even on one that the agent has edited. */
+  /** It wants this field on every reply that could have it, even on one that the agent has edited. */
   | `needs ${SignatureField | "reasoning_content"}`
+  /** It refuses a user's message straight after a tool's result, as Mistral's models do. */
+  | "needs a reply after results"
   /** It refuses signed reasoning once anything before that has changed, as newer Claude models do. */
   | "binds reasoning"
   /** It has refused the signatures of the reply with this `after`. */
@@ -47,6 +49,7 @@ const BAD_SIGNATURE = new RegExp(
 );
 const NO_SIGNATURE = /missing[^.]{0,20}thought.?signature|reasoning.details to be preserved/i;
 const NO_REASONING = /reasoning_content[^.]{0,40}(passed back|missing)|missing\W+reasoning_content/i;
+const NO_REPLY = /role\W+user\W+after role\W+tool|roles must alternate/i;
 
 /** The one of `fields` that a refusal is about: the first that it names, since some go on to quote the request. */
 function namedField({ param = "", reason }: Failure, fields: string[]): string | undefined {
@@ -64,6 +67,8 @@ function namedField({ param = "", reason }: Failure, fields: string[]): string |
 /** What `failure` may teach, likeliest first. Each entry is enough for another attempt. */
 export function lessonsFrom(failure: Failure, sent: Sent): Lesson[][] {
   const { reason, status = 0 } = failure;
+  // llama.cpp gives a template's refusal the status 500.
+  if (NO_REPLY.test(reason)) return [["needs a reply after results"]];
   if (![400, 404, 422].includes(status)) return [];
   const field = namedField(failure, sent.fields);
   const isRouted = /reasoning.details|provider_name/i.test(reason);
@@ -73,7 +78,7 @@ export function lessonsFrom(failure: Failure, sent: Sent): Lesson[][] {
     [BOUND.test(reason) || BAD_SIGNATURE.test(reason), sent.signed.map((after): Lesson => `void ${after}`)],
     [NO_SIGNATURE.test(reason), [isRouted ? "needs reasoning_details" : "needs extra_content"]],
     [NO_REASONING.test(reason), ["needs reasoning_content"]],
-    [field, [`no ${field}`]],
+    [field && !NO_REASONING.test(reason), [`no ${field}`]],
   ];
   return candidates.filter(([applies]) => applies).map(([, lessons]) => lessons);
 }

@@ -3,7 +3,7 @@
 import { createHash } from "node:crypto";
 import type { LanguageModelV3, LanguageModelV3Message, LanguageModelV3Prompt } from "@ai-sdk/provider";
 import type { ChatPrompt, Message } from "../../../text/chat.js";
-import { parseObject, textOf } from "../../context/turns.js";
+import { NO_TEXT, parseObject, textOf } from "../../context/turns.js";
 import { sendable, UNSIGNED_CALL, unsignedDetails } from "./chat-extras.js";
 import { defuse, restore } from "./control-text.js";
 import { joined, type Kept, type KeptPart, readKept } from "./kept.js";
@@ -89,11 +89,7 @@ function toReply(message: Message, kept: Kept | undefined, target: Target): Repl
       content.push({ type, text, providerOptions: options });
     }
   }
-  if (
-    calls.length > 0 &&
-    lessons.has("needs reasoning_content") &&
-    !content.some(({ type }) => type === "reasoning")
-  )
+  if (lessons.has("needs reasoning_content") && !content.some(({ type }) => type === "reasoning"))
     content.unshift({ type: "reasoning", text: " " });
   const fields = lacks("needs reasoning_details")
     ? unsignedDetails(calls[0].id)
@@ -113,6 +109,12 @@ export function toPrompt(
   const digest = () => hash.copy().digest("base64url").slice(0, 22);
   for (const message of messages) {
     const text = defuse(textOf(message));
+    if (
+      message.role === "user" &&
+      prompt.at(-1)?.role === "tool" &&
+      target.lessons.has("needs a reply after results")
+    )
+      prompt.push(toReply({ role: "assistant", content: NO_TEXT }, undefined, target));
     let next: LanguageModelV3Message;
     if (message.role === "assistant") {
       const kept = usable(message, digest(), target);

@@ -3,14 +3,15 @@
 import type { LanguageModelV3FinishReason, LanguageModelV3StreamPart } from "@ai-sdk/provider";
 import type { Message, ToolCall } from "../../../text/chat.js";
 import type { ChatReply } from "../model.js";
+import { asFiltered, asUnread, BAD_CALL } from "../withheld.js";
 import { ChatExtras } from "./chat-extras.js";
 import { restore } from "./control-text.js";
 import { joined, type Kept, type KeptPart } from "./kept.js";
 
 /** Servers' own words for a reply that the model ended. Any other, such as `abort`, means that something broke it. */
-const ENDED = /^(stop|eos|end|complete|finished|tool_(call|use)|function_call)/i;
+const ENDED = /^(stop|eos|end|complete|finished|tool_(call|use)|function_call)(?!.*(error|fail|filter))/i;
 const CUT_OFF = /length|max_(\w+_)?tokens/i;
-const FILTERED = "[The provider's content filter stopped this reply.]";
+const BYTES_PER_TOKEN = 4;
 
 type Finish = Extract<LanguageModelV3StreamPart, { type: "finish" }>;
 
@@ -25,7 +26,12 @@ export interface Answer extends ChatReply {
   isOurs: boolean;
 }
 
-function endingOf({ unified, raw }: LanguageModelV3FinishReason): "whole" | "length" | "filtered" {
+function endingOf(
+  { unified, raw }: LanguageModelV3FinishReason,
+  mayCall: boolean,
+): "whole" | "length" | "filtered" | "unread" {
+  // In a side call, which is to make none, it is a failure like any other.
+  if (mayCall && BAD_CALL.test(raw ?? "")) return "unread";
   if (unified === "content-filter") return "filtered";
   if (unified === "length" || CUT_OFF.test(raw ?? "")) return "length";
   if (unified === "stop" || (unified !== "error" && (raw ? ENDED.test(raw) : unified === "tool-calls")))
@@ -68,6 +74,7 @@ function annotate(part: KeptPart, metadata: KeptPart["options"] = {}): void {
 export async function collectReply(
   stream: ReadableStream<LanguageModelV3StreamPart>,
   origin: Pick<Kept, "source" | "after">,
+  mayCall: boolean,
 ): Promise<Answer> {
   const parts: KeptPart[] = [];
   const open = new Map<string, KeptPart>();
@@ -111,16 +118,29 @@ export async function collectReply(
       }
     }
   }
-  const ending = endingOf(finish?.finishReason ?? { unified: "other", raw: undefined });
+  const ending = endingOf(finish?.finishReason ?? { unified: "other", raw: undefined }, mayCall);
   const [usage, isOurs] = [finish && usageOf(finish.usage, own), own !== undefined];
   const [content, reasoning] = [restore(joined(parts, "text")), restore(joined(parts, "reasoning"))];
-  if (ending === "filtered")
+  if (ending === "filtered" || ending === "unread") {
+    const noted =
+      ending === "filtered" ? asFiltered(content) : asUnread(content, `${finish?.finishReason.raw}`);
+    // A side call's text may replace the context, which a note must not.
     return {
-      message: { role: "assistant", content: content || FILTERED },
+      message: { role: "assistant", content: mayCall ? noted : content },
       finishReason: "stop",
       usage,
       isOurs,
     };
+  }
+  // A call that was cut off before its arguments looks like one that has none.
+  if (
+    ending === "length" &&
+    parts.at(-1)?.type === "tool-call" &&
+    /^(\{\})?$/.test(`${calls.at(-1)?.function.arguments}`)
+  ) {
+    parts.pop();
+    calls.pop();
+  }
 
   for (const [position, part] of parts.filter(({ type }) => type === "tool-call").entries())
     annotate(part, { openaiCompatible: { extra_content: extras.ofCall(calls[position].id, position) } });
@@ -128,12 +148,20 @@ export async function collectReply(
   while (parts.at(-1)?.type === "reasoning") parts.pop();
   const fields = Object.keys(extras.fields).length > 0 ? extras.fields : undefined;
   const isKept = parts.length > 0 && (fields || parts.some(({ options }) => options));
+  const shown = [content, reasoning, ...calls.map((call) => call.function.arguments)].join("");
+  const hiddenTokens = Math.floor((usage?.generatedTokens ?? 0) - Buffer.byteLength(shown) / BYTES_PER_TOKEN);
+  const kept: Kept = {
+    ...origin,
+    parts,
+    ...(fields && { fields }),
+    ...(hiddenTokens > 0 && { hiddenTokens }),
+  };
   const message: Message = {
     role: "assistant",
     content,
     ...(reasoning && { reasoning_content: reasoning }),
     ...(calls.length > 0 && { tool_calls: calls }),
-    ...(isKept && { provider: { ...origin, parts, ...(fields && { fields }) } satisfies Kept }),
+    ...(isKept && { provider: kept }),
   };
   const finishReason = ending === "length" ? "length" : calls.length > 0 ? "tool_calls" : "stop";
   return { message, finishReason, usage, isOurs };
