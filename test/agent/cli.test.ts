@@ -6,6 +6,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { stripVTControlCharacters } from "node:util";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { readRecord } from "../../ts/agent/index.js";
@@ -80,6 +81,19 @@ test("a run that has ended takes more steps, and then a message", async () => {
   });
 });
 
+test("a run that moves to another host takes no key along, and says how to go on there", async () => {
+  const { start, workspace, out } = await setUp([FINISH]);
+  const env = { FIRST_API_KEY: "sk-first-0123456789abcdef", LOCAL_API_KEY: "lm-studio" };
+  fs.writeFileSync(path.join(workspace, "notes"), Object.values(env).join(" "));
+  await clm([...start, "--api-key-env", "FIRST_API_KEY"], workspace, env).done;
+  const { baseURL, requests } = await mockServer(["cat notes"]);
+  const moved = ["--endpoint", baseURL, "--extra-body", '{"a":1}'];
+  const { stderr } = await clm(["run", "--resume", out, "More", ...moved], workspace, env).done;
+  expect(lastText(requests[1].body)).toContain("[API key] lm-studio");
+  expect(JSON.stringify([requests, readRecord(out)])).not.toContain(env.FIRST_API_KEY);
+  expect(stderr).toContain(`Go on: clm run --resume ${[out, ...moved].map(quote).join(" ")} "a message"`);
+});
+
 test("a stall says why, and what the model last said", async () => {
   const { start, workspace } = await setUp(() => ({
     role: "assistant",
@@ -105,20 +119,39 @@ test.skipIf(spawnSync("script", ["-qec", "true", "/dev/null"]).status !== 0)(
       screen += chunk;
     });
     const type = async (keys: string) => {
-      await vi.waitUntil(() => screen.endsWith("> "), PATIENCE);
+      await vi.waitUntil(() => stripVTControlCharacters(screen).endsWith("> "), PATIENCE);
       screen = "";
       child.stdin.write(keys);
     };
-    await type("Pasted\nlines\n");
+    const long = `Pasted\t${"x".repeat(4200)}`;
+    await type(`${long}\n\nand unended`);
+    await vi.waitUntil(() => screen.includes("unended"), PATIENCE);
+    // Longer than the pause after which whole lines are sent.
+    await sleep(100);
+    child.stdin.write(" lines\r");
     await type("Sleep\n");
     await vi.waitUntil(() => fs.existsSync(path.join(workspace, "began")), PATIENCE);
     child.stdin.write("\x03");
     await type("Stop\n");
     await type("\x04");
     expect((await once(child, "close"))[0]).toBe(0);
-    expect(requests.map(({ body }) => lastText(body))).toEqual(["Pasted\nlines", "Sleep", "Stop"]);
+    expect(requests.map(({ body }) => lastText(body))).toEqual([
+      `${long}\n\nand unended lines`,
+      "Sleep",
+      "Stop",
+    ]);
   },
 );
+
+test.each(["SIGTERM", "SIGINT"] as const)("%s ends a conversation from a pipe", async (name) => {
+  const { start, workspace, requests } = await setUp([FINISH, "touch began; sleep 100"]);
+  const { child, done } = clm([...start, "-i"], workspace);
+  child.stdin.write("\r\nSleep\r\nNever sent\r\n");
+  await vi.waitUntil(() => fs.existsSync(path.join(workspace, "began")), PATIENCE);
+  child.kill(name);
+  expect((await done).code).toBe(130);
+  expect(requests.map(({ body }) => lastText(body))).toEqual(["The task.", "Sleep"]);
+});
 
 test("a swarm that hits a limit exits with 2, and prints JSON on request", async () => {
   const { start, workspace, out } = await setUp(() => "true");

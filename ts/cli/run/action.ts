@@ -35,14 +35,17 @@ import { tellOfFidelity } from "../fidelity-notice.js";
 import { capOf } from "../options/cap.js";
 import { pausedAtCap } from "../pause.js";
 import { anchored, connect, interruptible, shapeOf } from "./connect.js";
-import { Conversation, hasPipedInput, readStandardInput } from "./input.js";
-import { CONNECTION_FLAGS, type Connection, pick, type RunFlags, settingsOf } from "./options.js";
+import { type Conversation, openConversation } from "./conversation.js";
+import { hasPipedInput, readStandardInput } from "./input.js";
+import { CONNECTION_FLAGS, type Connection, pick, type RunFlags, settingsOf, wordsFor } from "./options.js";
 import { printable, RunView } from "./view.js";
 
 /** A run that has been checked as far as it can be before its model is loaded. */
 interface Plan {
   out: string;
   connection: Connection;
+  /** The flags that differ from the record's. Without them, a later resume would go back to the first model. */
+  overrides: string[];
   /** What happened before this process. */
   earlier: AgentEvent[];
   run(live: LiveOptions): Promise<RunResult>;
@@ -106,7 +109,7 @@ async function planNew(text: string | undefined, flags: RunFlags, given: string[
     const agent = await runAgent({ ...options, ...live, task });
     return { agents: [agent], usage: agent.usage };
   };
-  return { out, connection, earlier: [], run };
+  return { out, connection, overrides: [], earlier: [], run };
 }
 
 function planResume(message: string | undefined, flags: RunFlags, given: string[]): Plan {
@@ -135,7 +138,14 @@ function planResume(message: string | undefined, flags: RunFlags, given: string[
     },
     header.workspace,
   );
-  return { out, connection, earlier: events, run: (live) => resumeRun({ ...live, out, message, steps }) };
+  const overrides = wordsFor(pick(connection, given));
+  return {
+    out,
+    connection,
+    overrides,
+    earlier: events,
+    run: (live) => resumeRun({ ...live, out, message, steps }),
+  };
 }
 
 /** The end of what an agent said is the part that shows where it stopped. */
@@ -155,19 +165,24 @@ function printEndings({ agents }: RunResult): void {
   }
 }
 
-function printJson({ agents, usage }: RunResult, out: string): void {
+function resumeCommand({ out, overrides }: Plan): string {
+  return `clm run --resume ${[out, ...overrides].map(quote).join(" ")}`;
+}
+
+function printJson({ agents, usage }: RunResult, { out }: Plan): void {
   const results = agents.map(({ messages: _, ...result }) => result);
   console.log(
     JSON.stringify({ ...(results.length === 1 ? results[0] : { agents: results }), usage, out }, null, 2),
   );
 }
 
-function printFarewell({ agents, usage }: RunResult, out: string): void {
+function printFarewell({ agents, usage }: RunResult, plan: Plan): void {
+  const { out } = plan;
   console.error(describeCost(usage));
   console.error(`Report: clm report ${quote(out)}`);
   if (fs.existsSync(path.join(out, SNAPSHOT))) console.error(`Undo: clm restore ${quote(out)}`);
   if (agents.every(({ status }) => status !== "aborted"))
-    console.error(`Go on: clm run --resume ${quote(out)} "a message"`);
+    console.error(`Go on: ${resumeCommand(plan)} "a message"`);
 }
 
 /** Does the run of `plan`, and then one more for each message of `conversation`. Gives the exit status. */
@@ -179,16 +194,25 @@ async function carryOut(plan: Plan, flags: RunFlags, conversation: Conversation 
     isOpen = true;
     view?.show(event);
   };
-  const offerResume = () => console.error(`Resume: clm run --resume ${quote(out)}`);
+  const offerResume = () => console.error(`Resume: ${resumeCommand(plan)}`);
 
   async function converse(live: LiveOptions): Promise<RunResult> {
+    let isEnded = false;
+    const end = () => {
+      isEnded = true;
+    };
+    const endings = conversation?.outlastsInterrupt ? ["SIGTERM"] : ["SIGTERM", "SIGINT"];
     const turn = async (run: Plan["run"]) => {
-      const result = await interruptible((signal) => run({ ...live, signal })).finally(() => view?.close());
+      for (const name of endings) process.on(name, end);
+      const result = await interruptible((signal) => run({ ...live, signal })).finally(() => {
+        for (const name of endings) process.off(name, end);
+        view?.close();
+      });
       if (!flags.json) printEndings(result);
       return result;
     };
     let result = await turn(plan.run);
-    while (conversation) {
+    while (conversation && !isEnded) {
       const message = await interruptible((signal) => conversation.next(signal));
       if (message === null) break;
       const { steps } = settingsOf(flags);
@@ -219,7 +243,7 @@ async function carryOut(plan: Plan, flags: RunFlags, conversation: Conversation 
     return pausedAtCap(error);
   }
 
-  (flags.json ? printJson : printFarewell)(result, out);
+  (flags.json ? printJson : printFarewell)(result, plan);
   const statuses = result.agents.map(({ status }) => status);
   if (statuses.includes("aborted")) {
     offerResume();
@@ -235,7 +259,7 @@ export async function runFromCommandLine(argument: string | undefined, command: 
   const given = CONNECTION_FLAGS.filter((name) => command.getOptionValueSource(name) === "cli");
   const hasNoTask = (argument ?? flags.taskFile ?? flags.resume) === undefined;
   const isInteractive = flags.interactive || (hasNoTask && isatty(0) && !flags.json);
-  const conversation = isInteractive ? new Conversation() : null;
+  const conversation = isInteractive ? openConversation() : null;
   try {
     const text = await firstMessage(argument, flags, conversation);
     if (text === null) return 0;

@@ -198,6 +198,17 @@ export function pick(flags: object, names: readonly string[]): Record<string, un
   );
 }
 
+/** The words of a command line that give `flags`. */
+export function wordsFor(flags: Record<string, unknown>): string[] {
+  return Object.entries(flags).flatMap(([name, given]) => {
+    const flag = `--${name.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`)}`;
+    if (given === true) return [flag];
+    return [given]
+      .flat()
+      .flatMap((value) => [flag, typeof value === "string" ? value : JSON.stringify(value)]);
+  });
+}
+
 /** The settings among `flags`. */
 export function settingsOf(flags: RunFlags): SettingsInput {
   const names = SETTING_OPTIONS.map((option) => option.attributeName());
