@@ -120,12 +120,30 @@ test.each([
   const [forced, drawn] = [await wholeOf({}), await wholeOf({ reply: 1 })];
   const [[first, second]] = plan({})[0].conversations(codec);
   const replyTokens = first.reply.length + second.reply.length;
-  // A forced reply's last token is drawn and not computed, so the next prompt has to.
-  expect(drawn.computedTokens - forced.computedTokens).toBe(replyTokens - 2);
+  expect(drawn.computedTokens - forced.computedTokens).toBe(replyTokens);
   expect(drawn.newTokens - forced.newTokens).toBe(replyTokens);
   expect(drawn).toMatchObject({ generatedTokens: 3, draftedTokens: 0 });
   expect(forced.acceptedTokens).toBeGreaterThan(10);
   expect(forced.draftedTokens).toBeGreaterThanOrEqual(forced.acceptedTokens);
+});
+
+test("replies that never reason are replayed with thinking off, unless their requests say otherwise", () => {
+  const thinking = (reply, fields = {}) => {
+    const messages = [
+      user("One"),
+      { role: "assistant", ...reply },
+      user("Two"),
+      { role: "assistant", content: "." },
+    ];
+    const workloads = [file("thinking.json", JSON.stringify({ messages, ...fields }))];
+    return planTrials({ ...SETTINGS, workloads })[0]
+      .conversations(codec)[0]
+      .map(({ request }) => request.thinking);
+  };
+  expect(thinking({ content: "Yes" })).toEqual([false, false]);
+  expect(thinking({ content: "Yes" }, { enable_thinking: true })).toEqual([undefined, undefined]);
+  expect(thinking({ content: "Yes", reasoning_content: "Hm" })).toEqual([undefined, undefined]);
+  expect(thinking({ content: "<think>Hm</think>Yes" })).toEqual([undefined, undefined]);
 });
 
 test("a request that is sent again has no recorded reply", () => {

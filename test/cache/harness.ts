@@ -43,16 +43,25 @@ export class Harness {
 
   /**
    * Starts a request whose prompt is `messages` joined. It stops by itself after `stopAfter` tokens. With
-   * `prefill`, which is "plain" or "exact", it has no reply.
+   * `prefill`, which is "plain" or "exact", it has no reply. Each message has a header of `header` tokens.
    */
   start(
     context: CacheContext,
     messages: number[][],
-    { maxTokens = 1, stopAfter = -1, candidates = null, prefill = null, onToken = () => {}, ...more } = {},
+    {
+      maxTokens = 1,
+      stopAfter = -1,
+      candidates = null,
+      prefill = null,
+      header = 0,
+      onToken = () => {},
+      ...more
+    } = {},
   ) {
     const tokens = Int32Array.from(messages.flat());
     const boundaries = [0];
     for (const { length } of messages.slice(0, -1)) boundaries.push(boundaries.at(-1) + length);
+    const bodies = header ? boundaries.map((start, i) => start + Math.min(header, messages[i].length)) : [];
     const found = context.previous ? findSpans(context.previous.tokens, tokens) : [];
     const controller = new AbortController();
     const request = {
@@ -73,7 +82,13 @@ export class Harness {
         return request.reply.push(token) !== stopAfter;
       },
     };
-    const prompt = { tokens, boundaries, candidates: candidates ?? found, exact: prefill === "exact" };
+    const prompt = {
+      tokens,
+      boundaries,
+      bodies,
+      candidates: candidates ?? found,
+      exact: prefill === "exact",
+    };
     request.done = this.loop
       .run({ context, prompt, reply: prefill ? undefined : reply }, controller.signal, (job) => {
         request.job = job;

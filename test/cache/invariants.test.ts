@@ -44,6 +44,7 @@ const scenario = fc.record({
   rows: fc.oneof(fc.integer({ min: 5, max: 40 }), fc.constant(500)),
   lanes: fc.oneof(fc.integer({ min: 1, max: 6 }), fc.constant(24)),
   drafts: fc.boolean(),
+  header: fc.constantFrom(0, 3, 12),
   contexts: fc.array(
     fc.record({ policy: index, namespace: fc.constantFrom(undefined, "a", "a", "b", "b", "c") }),
     {
@@ -139,7 +140,7 @@ async function play(setup, seen) {
       }
       const hadText = who.context.previous !== null;
       who.request = Object.assign(
-        harness.start(who.context, who.messages, { maxTokens, stopAfter, prefill }),
+        harness.start(who.context, who.messages, { maxTokens, stopAfter, prefill, header: setup.header }),
         {
           hadText,
           prefill,

@@ -133,6 +133,49 @@ test("an edit inside a long message wastes at most 512 tokens, and 96 at the sam
   }
 });
 
+describe("on a hybrid whose messages have headers", () => {
+  const [USER, ASSISTANT, TOOL] = [11, 12, 13].map((n) => block(n, 3));
+  const OPENING = [...ASSISTANT, ...block(14, 2)];
+  const options = { header: 3, maxTokens: 70, stopAfter: 60 };
+
+  /** A task, then two turns that the model wrote, each with its output. */
+  async function grown(policy) {
+    const { harness, context } = open(200, policy);
+    const messages = [[...USER, ...A]];
+    const ask = (history) => harness.run(context, [...history, OPENING], options);
+    for (const output of [B, C]) {
+      const { tokens } = await ask(messages);
+      messages.push([...OPENING, ...tokens.slice(-60)], [...TOOL, ...output]);
+    }
+    await ask(messages);
+    return { messages, computed: async (history) => (await ask(history)).usage.computedTokens };
+  }
+
+  test("a rewritten output resumes after its header", async () => {
+    const { messages, computed } = await grown(SEAMLESS);
+    expect(await computed(messages.with(2, [...TOOL, ...note(1)]))).toBe(10 + OPENING.length);
+  });
+
+  test("reasoning is cut out at no cost but the seams", async () => {
+    const { messages, computed } = await grown(reusePolicies.suffix);
+    const stripped = messages.map((message, i) => (i % 2 ? message.toSpliced(3, 30) : message));
+    expect(await computed(stripped)).toBe(2 * 8 + OPENING.length);
+  });
+
+  test("a message that gives way to one of another role costs none of the text before it", async () => {
+    const { messages, computed } = await grown(reusePolicies.exact);
+    expect(await computed([...messages.slice(0, 2), [...USER, ...note(1)]])).toBe(13 + OPENING.length);
+    expect(await computed([messages[0], [...USER, ...note(2)]])).toBe(13 + OPENING.length);
+  });
+});
+
+test("a hybrid's first repeat of a prompt computes one token", async () => {
+  const { harness, context } = open(200, reusePolicies.exact);
+  const prompt = [block(1, 800)];
+  await harness.run(context, prompt, { maxTokens: 5 });
+  expect((await harness.run(context, prompt)).usage.computedTokens).toBe(1);
+});
+
 test("with few slots, states stay spread over the text and the last one is kept", async () => {
   const { harness, context } = open(12, reusePolicies.exact);
   const messages = [];

@@ -92,7 +92,7 @@ describe.each([
     for (const token of [7, 8, 9]) sequence.commit(token);
     cache.retire(context, sequence);
     expect([...context.previous.tokens]).toEqual([...prompt.tokens, 7, 8, 9]);
-    expect([...context.previous.states.keys()]).toEqual(stateBlocks ? [60] : []);
+    expect([...context.previous.states.keys()]).toEqual(stateBlocks ? [59] : []);
     expect(cache.memory.stats().pages).toMatchObject({ evictable: 1, held: 0 });
   });
 });
@@ -105,7 +105,8 @@ describe("what saves least for each block gives way first", () => {
     await harness.run(long, text);
     for (let i = 0; i < 100; i++) await harness.run(harness.cache.open(exact), [block(10 + i, 50)]);
     const job = await harness.run(long, [...text, ASK], { maxTokens: 3 });
-    expect(job.usage.computedTokens).toBe(ASK.length);
+    // The state that stays is the one before the last token.
+    expect(job.usage.computedTokens).toBe(1 + ASK.length);
     expect([...job.tokens.slice(-3)]).toEqual(coldReply([...text[0], ...ASK], 102, 3, true));
   });
 
@@ -140,7 +141,8 @@ describe("what saves least for each block gives way first", () => {
 
   test("pages go with the last state that made them useful", async () => {
     const harness = new Harness({ ...QWEN_27B, blocks: 200 });
-    for (let i = 0; i < 20; i++) await harness.run(harness.cache.open(suffix), [block(10 + i, 400)]);
+    const oneState = { ...suffix, checkpoints: "prompt-end" };
+    for (let i = 0; i < 20; i++) await harness.run(harness.cache.open(oneState), [block(10 + i, 400)]);
     const { pages, states } = harness.cache.memory.stats();
     expect(pages.evictable).toBe(7 * states.evictable);
     expect(states).toMatchObject({ total: 4, free: 1, evictable: 3 });

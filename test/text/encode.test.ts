@@ -227,6 +227,18 @@ describe("boundaries and the memo", () => {
     ]);
   });
 
+  test("a header is the line that names the role, and the tag that opens a result", () => {
+    const messages = [QUESTION, caller(call("f", "{}")), result("a"), result("b")];
+    const { ids, boundaries, bodies } = hybrid.encodeChat({ messages });
+    expect(boundaries.map((start, i) => decode(hybrid, ids.subarray(start, bodies[i])))).toEqual([
+      "<|im_start|>user\n",
+      "<|im_start|>assistant\n",
+      "<|im_start|>user\n<tool_response>\n",
+      "<tool_response>\n",
+      "<|im_start|>assistant\n",
+    ]);
+  });
+
   test("what precedes the first opener is not a message", async () => {
     const codec = await codecWith(`<|endoftext|>${PLAIN_TEMPLATE}`);
     expect(codec.encodeChat({ messages: [QUESTION] }).boundaries[0]).toBe(1);

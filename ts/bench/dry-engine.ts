@@ -81,18 +81,20 @@ export class DryEngine implements Replayer {
         // Other contexts take their turn first, outside this one's time.
         await new Promise(setImmediate);
         const start = performance.now();
-        const { ids: tokens, boundaries, memo: next } = this.codec.encodeChat(request, memo);
+        const { ids: tokens, boundaries, bodies, memo: next } = this.codec.encodeChat(request, memo);
         memo = next;
         const candidates = context.previous ? findSpans(context.previous.tokens, tokens) : [];
         let firstTokenMs = 0;
-        const onToken = (): boolean => {
+        const mayEndAt = (token: number): boolean =>
+          !request.ignoreEos && this.codec.vocabulary.stopIds.includes(token);
+        const onToken = ({ token }: TokenLogprob): boolean => {
           firstTokenMs ||= performance.now() - start;
-          return true;
+          return !mayEndAt(token);
         };
         const forced = request.forceTokens ?? this.#unguessable(request.maxTokens ?? 1);
-        const reply = { sampling: GREEDY, maxTokens: forced.length, forced, onToken };
+        const reply = { sampling: GREEDY, maxTokens: forced.length, forced, onToken, mayEndAt };
         const job = await this.#loop.run(
-          { context, prompt: { tokens, boundaries, candidates }, reply },
+          { context, prompt: { tokens, boundaries, bodies, candidates }, reply },
           new AbortController().signal,
         );
         return { usage: job.report(this.#cost, firstTokenMs) };

@@ -8,6 +8,8 @@ export interface Turn {
   request: ChatPrompt;
   /** The tokens of its recorded reply, or none. */
   reply: number[];
+  /** Whether the last of them is a stop token. */
+  stops: boolean;
   promptTokens: number;
   /** It changed text before the previous reply's opening. */
   edited: boolean;
@@ -41,6 +43,7 @@ export function analyse(requests: Recorded[], codec: Codec): Turn[] {
     return {
       request,
       reply,
+      stops: codec.vocabulary.stopIds.includes(reply[reply.length - 1]),
       promptTokens: ids.length,
       edited,
       commonTokens,

@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import { commonLength } from "../cache/reuse/diff.js";
 import type { ChatPrompt, Message } from "../text/chat.js";
 import type { Codec, EncodedChat } from "../text/index.js";
+import { TAGS } from "../text/tags.js";
 
 export interface Recorded extends ChatPrompt {
   reply?: Message;
@@ -18,6 +19,25 @@ export function withReplies(requests: Recorded[]): Recorded[] {
       ({ messages }) => messages.filter((message) => isDeepStrictEqual(message, reply)).length,
     );
     return after > before ? { ...request, reply } : request;
+  });
+}
+
+function hasReasoning({ reasoning_content, reasoning, content }: Message): boolean {
+  const text = typeof content === "string" ? content : content?.[0]?.text;
+  return Boolean(reasoning_content || reasoning || text?.startsWith(TAGS.think));
+}
+
+/**
+ * Replies that never reason are asked for with thinking off, unless a request says otherwise. No model writes them
+ * after an open think block, and each prompt would part from the last one there, as if it were an edit.
+ */
+export function withThinking(requests: Recorded[]): Recorded[] {
+  const replies = requests.flatMap(({ reply }) => reply ?? []);
+  if (replies.length === 0 || replies.some(hasReasoning)) return requests;
+  return requests.map((request) => {
+    const { enable_thinking, reasoning_effort } = request.templateVariables ?? {};
+    const said = request.thinking ?? enable_thinking ?? reasoning_effort;
+    return said === undefined ? { ...request, thinking: false } : request;
   });
 }
 

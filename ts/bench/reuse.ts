@@ -2,7 +2,7 @@
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import type { ReusePolicy } from "../cache/reuse/policy.js";
 import { median, quantile, sum } from "../support/statistics.js";
-import type { Usage } from "../text/chat.js";
+import type { GenerationOptions, Usage } from "../text/chat.js";
 import type { Replayer } from "./dry-engine.js";
 import type { Turn } from "./novelty.js";
 
@@ -86,6 +86,12 @@ function cacheBytes(engine: Replayer): number | null {
   return (pages.total - pages.free) * pageBytes + (states.total - states.free) * stateBytes;
 }
 
+/** A recorded reply ends by its stop token, as it did, and not by its length: only then does a hybrid cache that token. */
+function replyOf({ reply, stops }: Turn, maxTokens: number): GenerationOptions {
+  if (stops) return { forceTokens: [...reply, reply[0]] };
+  return { ...(reply.length > 0 ? { forceTokens: reply } : { maxTokens }), ignoreEos: true };
+}
+
 /** One timed playing of all the conversations under one policy. */
 export interface Round {
   outcomes: Outcome[];
@@ -119,9 +125,8 @@ export async function play(
       for (const [place, turn] of turns.entries()) {
         const { usage } = await contexts[lane].chat({
           ...turn.request,
-          ...(turn.reply.length > 0 ? { forceTokens: turn.reply } : { maxTokens }),
+          ...replyOf(turn, maxTokens),
           temperature: 0,
-          ignoreEos: true,
         });
         outcomes.push({ ...turn, ...usage, place });
         if (peakCacheBytes !== null) peakCacheBytes = Math.max(peakCacheBytes, cacheBytes(engine) ?? 0);

@@ -7,7 +7,7 @@ import type { Codec } from "../text/index.js";
 import type { Replayer } from "./dry-engine.js";
 import { type Findings, findingsOf } from "./logs/findings.js";
 import { analyse, type Turn } from "./novelty.js";
-import { type Recorded, withReplies } from "./recorded-reply.js";
+import { type Recorded, withReplies, withThinking } from "./recorded-reply.js";
 import { play, type Replay, type Round, summarize } from "./reuse.js";
 import { readWorkload, type WorkloadOptions } from "./workload-file.js";
 import { makeWorkload, type Shape, WORKLOADS, type WorkloadName } from "./workloads.js";
@@ -84,7 +84,9 @@ export function planTrials(settings: SweepSettings): Trial[] {
           ),
         );
       const requests = (codec: Codec, index: number): Recorded[] =>
-        recorded(codec, index).map((request) => (forced ? request : { ...request, reply: undefined }));
+        withThinking(recorded(codec, index)).map((request) =>
+          forced ? request : { ...request, reply: undefined },
+        );
       const varied = axes
         .filter((axis) => settings[axis].length > 1)
         .map((axis) => `${SWEPT[axis]} ${point[axis]}`);

@@ -33,7 +33,7 @@ export class Sequence {
   readonly gaps: Gap[];
   /** The state that moves along with the work. */
   readonly running: State | null;
-  /** Where the prompt's last message starts. */
+  /** Where the prompt's last message starts; in a raw prompt, its last token. */
   readonly tail: number;
   readonly #exactLength: number;
   /** Where states are still to be saved, descending. */
@@ -59,7 +59,7 @@ export class Sequence {
     const { length } = prompt.tokens;
     this.#buffer = prompt.tokens;
     this.#committed = this.#reserved = length;
-    this.tail = prompt.boundaries.at(-1) ?? length;
+    this.tail = prompt.boundaries.at(-1) ?? length - 1;
     this.#exactLength =
       base.exactLength < plan.prefix ? base.exactLength : (plan.spans[0]?.to ?? Number.POSITIVE_INFINITY);
     this.gaps = plan.gaps.map((gap) => ({ ...gap }));

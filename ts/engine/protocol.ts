@@ -25,8 +25,6 @@ export interface GenerateArguments {
   options: Omit<GenerationOptions, "signal">;
   /** Whether to send the reply's events as they come. */
   stream: boolean;
-  /** Whether the same prompt will come again. */
-  resumable?: boolean;
   /** `process.hrtime.bigint()` at the call, which all threads share. */
   calledAt: bigint;
 }

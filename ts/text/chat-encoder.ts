@@ -10,6 +10,9 @@ import type { ChatTemplate } from "./template.js";
 import type { Tokenizer } from "./tokenizer.js";
 import type { CallFormat, EncodedChat, EncodeLimits, EncodeMemo, ReplyFormat } from "./types.js";
 
+/** A message's header: the short line that names its role, and the tag that opens a tool's result. */
+const HEADER = new RegExp(`^.{0,64}\n{1,2}(?:${TAGS.result}\n)?`);
+
 /** Whether the model is to reason first, or undefined if the template decides. Before a `forced` call, only if asked. */
 function thinkingOf({ thinking, templateVariables: variables = {} }: ChatPrompt, forced: boolean) {
   const asked = thinking ?? (variables.enable_thinking as boolean | undefined);
@@ -48,8 +51,21 @@ export class ChatEncoder {
     );
     // What precedes the first opener, such as a start-of-text token, is not a message.
     const first = text.search(this.#messageStart) === 0 ? 0 : 1;
+    const [boundaries, bodies] = [memo.offsets.slice(first, -1), this.#bodies(memo).slice(first)];
     // The ids are a copy, so that their buffer can be transferred.
-    return { ids: memo.ids.slice(), boundaries: memo.offsets.slice(first, -1), memo, reply };
+    return { ids: memo.ids.slice(), boundaries, bodies, memo, reply };
+  }
+
+  /** Where each piece's header ends. A token that joins the header to the text belongs to the text. */
+  #bodies({ pieces, offsets, ids }: EncodeMemo): number[] {
+    const headers = new Map<string, number[]>();
+    return pieces.map((piece, i) => {
+      const text = HEADER.exec(piece)?.[0] ?? "";
+      const header = headers.get(text) ?? this.tokenizer.encode(text, new Map());
+      headers.set(text, header);
+      const parting = header.findIndex((id, at) => id !== ids[offsets[i] + at]);
+      return offsets[i] + (parting < 0 ? header.length : parting);
+    });
   }
 
   #render(prompt: ChatPrompt, limits: EncodeLimits): { text: string; reply: ReplyFormat } {

@@ -80,6 +80,8 @@ export interface EncodedChat {
   ids: Int32Array;
   /** Ascending positions in `ids` where a message starts, the reply included. */
   boundaries: number[];
+  /** For each of those, where the message's header ends and its own text begins. */
+  bodies: number[];
   memo: EncodeMemo;
   reply: ReplyFormat;
 }

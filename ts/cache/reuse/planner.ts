@@ -14,6 +14,8 @@ export interface Prompt {
   tokens: Int32Array;
   /** Where its messages start, ascending. */
   boundaries: number[];
+  /** For each of those, where the message's header ends, if that is known. */
+  bodies?: number[];
   /** What the diff found in the context's previous text. The planner trusts none of it. */
   candidates: Span[];
   /** Whether to use no moved state, whatever the policy, and to replace the context's once it is computed. */

@@ -108,7 +108,7 @@ export class Context implements AsyncDisposable {
   /** @internal A reply of one token, which computes a prompt in its fair turn for forks to start from. */
   async prime(request: ChatRequest | CompletionRequest): Promise<ChatResult> {
     const calledAt = process.hrtime.bigint();
-    return this.#generate({ ...this.#read({ ...request, maxTokens: 1 }), resumable: true }, calledAt);
+    return this.#generate(this.#read({ ...request, maxTokens: 1 }), calledAt);
   }
 
   /** A branch that starts with this context's cache, as the calls made so far leave it. */
@@ -148,7 +148,7 @@ export class Context implements AsyncDisposable {
   }
 
   async #generate(
-    { input, options, signal, resumable }: CheckedRequest & { resumable?: boolean },
+    { input, options, signal }: CheckedRequest,
     calledAt: bigint,
     onUpdate?: (events: StreamEvent[]) => void,
   ): Promise<ChatResult> {
@@ -157,7 +157,6 @@ export class Context implements AsyncDisposable {
       input,
       options,
       stream: onUpdate !== undefined,
-      resumable,
       calledAt,
     };
     return this.#channel.call("generate", request, { signal, onUpdate });

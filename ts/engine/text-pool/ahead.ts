@@ -5,6 +5,7 @@ import type { ChatPrompt, Message } from "../../text/chat.js";
 interface Encoded {
   ids: Int32Array;
   boundaries: number[];
+  bodies: number[];
 }
 
 /** What would follow a history that no reply can follow yet, saying `content`. */
@@ -36,5 +37,6 @@ export function encodeAhead<T extends Encoded>(prompt: ChatPrompt, encode: (prom
     ...one,
     ids: one.ids.slice(0, length),
     boundaries: one.boundaries.filter((start) => start <= length),
+    bodies: one.bodies.filter((start) => start <= length),
   };
 }

@@ -80,14 +80,14 @@ export default function prepare(task: PrepareTask & { aborted: Int32Array }): Pr
     const raw = typeof input === "string" ? codec.encodeText(input, limits) : input;
     const encoded =
       raw instanceof Int32Array
-        ? { ids: raw, boundaries: [], memo, reply: null }
+        ? { ids: raw, boundaries: [], bodies: [], memo, reply: null }
         : ahead
           ? encodeAhead(raw, encodeChat)
           : encodeChat(raw);
-    const { ids: tokens, boundaries, ...rest } = encoded;
+    const { ids: tokens, boundaries, bodies, ...rest } = encoded;
     checkWanted();
     return {
-      prompt: { tokens, boundaries, candidates: previous ? findSpans(previous, tokens) : [] },
+      prompt: { tokens, boundaries, bodies, candidates: previous ? findSpans(previous, tokens) : [] },
       ...rest,
     };
   });

@@ -6,11 +6,6 @@ import { abortError, ClmError } from "../../support/errors.js";
 import type { PrefillResult } from "../../text/chat.js";
 import type { Prepared } from "../text-pool/worker.js";
 
-/** For a prompt that will come again. That call computes at least one token, so a hybrid needs a state before the last. */
-export function resumable(prompt: Prepared["prompt"]): Prepared["prompt"] {
-  return prompt.boundaries.length > 0 ? prompt : { ...prompt, boundaries: [prompt.tokens.length - 1] };
-}
-
 export class Prefill {
   readonly result: PrefillResult = { complete: false, computedTokens: 0 };
   #attempt = new AbortController();
@@ -50,7 +45,7 @@ export class Prefill {
     const jobs: Job[] = [];
     try {
       const { prompt } = await prepare(signal);
-      const request = { context, prompt: { ...resumable(prompt), exact: this.exact } };
+      const request = { context, prompt: { ...prompt, exact: this.exact } };
       if (context.policy.prefix) await loop.run(request, signal, (job) => jobs.push(job));
       this.result.complete = true;
     } catch (error) {

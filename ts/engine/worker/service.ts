@@ -10,7 +10,7 @@ import type { StatsBoard } from "../stats.js";
 import type { Prepared, PrepareTask } from "../text-pool/worker.js";
 import type { EngineInfo } from "../types.js";
 import { generate, roomAfter } from "./generate.js";
-import { Prefill, resumable } from "./prefill.js";
+import { Prefill } from "./prefill.js";
 import { Runtime } from "./runtime.js";
 
 type Argument<M extends keyof Methods> = Methods[M][0];
@@ -110,7 +110,6 @@ export class Service {
     return this.#inTurn(request.context, async (conversation) => {
       const task = { input: request.input, maxTokens: this.#runtime.info.maxContextTokens };
       const prepared = await this.#prepare(conversation, task, call.signal);
-      if (request.resumable) prepared.prompt = resumable(prepared.prompt);
       return generate(this.#runtime, conversation.cache, prepared, request, call);
     });
   }
