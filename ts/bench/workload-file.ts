@@ -13,7 +13,7 @@ import type { Recorded } from "./recorded-reply.js";
 
 /** A shorter output is no longer than its note would be. */
 const WORTH_COMPACTING = 200;
-const LOG_FILE = /\.(jsonl?|ndjson|traj)$/i;
+const LOG_FILE = /\.(jsonl?|ndjson|traj)(\.(gz|zst|xz|bz2))?$/i;
 
 export interface WorkloadOptions {
   /** Long outputs become notes, all but this many of the latest. By default a log is replayed as it is. */
@@ -68,14 +68,27 @@ function logsIn(folder: string): string[] {
     .sort(new Intl.Collator("en", { numeric: true }).compare);
 }
 
+function readFolder(folder: string, sessionField?: string): Log {
+  const files = logsIn(folder);
+  const isPacked = (file: string): boolean => Boolean(LOG_FILE.exec(file)?.[2]);
+  const [packed, plain] = [files.filter(isPacked), files.filter((file) => !isPacked(file))];
+  if (packed.length > 0 && plain.length === 0)
+    throw new ClmError(
+      "INVALID_ARGUMENT",
+      `${folder}: its logs are packed, as ${packed[0]} is. Unpack them.`,
+    );
+  const log = readLog(folder, plain, sessionField);
+  if (packed.length > 0)
+    log.leftOut.unshift({ what: "a packed file", records: packed.length, first: packed[0] });
+  return log;
+}
+
 export function readWorkload(path: string, { keep, sessionField }: WorkloadOptions = {}): Log {
   const stats = statSync(path, { throwIfNoEntry: false });
   if (!stats)
     throw new ClmError("INVALID_ARGUMENT", `${path}: there is no such file, and no workload of that name.`);
-  const log =
-    stats.isDirectory() && hasRecord(path)
-      ? readRun(path)
-      : readLog(path, stats.isDirectory() ? logsIn(path) : [path], sessionField);
+  const readAll = hasRecord(path) ? readRun : readFolder;
+  const log = stats.isDirectory() ? readAll(path, sessionField) : readLog(path, [path], sessionField);
   if (keep === undefined) return log;
   return { ...log, conversations: log.conversations.map((requests) => compacted(requests, keep)) };
 }

@@ -111,3 +111,27 @@ test("lists that end with a reply are one conversation if they grow, and otherwi
     2, 3, 2,
   ]);
 });
+
+test("a subagent that takes a part of the history along is no edit of its parent", () => {
+  const request = (text, fields = {}) => ({
+    max_tokens: 9,
+    messages: text.split(" ").map((word) => (/^[A-Z]/.test(word) ? assistant : user)(word)),
+    ...fields,
+  });
+  const sent = ({ conversations }) =>
+    conversations.map((requests) =>
+      requests.map(({ messages }) => messages.map(({ content }) => content).join(" ")),
+    );
+  const parent = ["task", "task A x", "task A x B y", "task A x B y C z"];
+  const [one, two] = ["one", "two"].map((name) => [`task x ${name}`, `task x ${name} R${name} out`]);
+  const order = [parent[0], parent[1], one[0], two[0], one[1], parent[2], two[1], parent[3]];
+  for (const fields of [{}, { session_id: "s" }])
+    expect(sent(read(order.map((text) => request(text, fields))))).toEqual([parent, one, two]);
+
+  // Where the parent never goes on, only the thread's id tells.
+  const ids = (thread) => ({ headers: { "session-id": "s", "thread-id": thread } });
+  const log = [parent.slice(0, 2), one].flatMap((texts, at) =>
+    texts.map((text) => request(text, ids(`${at}`))),
+  );
+  expect(sent(read(log))).toEqual([parent.slice(0, 2), one]);
+});

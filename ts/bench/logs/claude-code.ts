@@ -1,16 +1,29 @@
 // Claude Code's sessions. Each record names its parent; a reply is one record for each of its blocks.
-import type { Message } from "../../text/chat.js";
+import type { ChatPrompt, Message } from "../../text/chat.js";
 import { isRecord } from "../../text/json.js";
 import type { Recorded } from "../recorded-reply.js";
-import { type Link, messagesOf, requestsBefore } from "./history.js";
+import { openEnvelope } from "./envelope.js";
+import { type Link, messagesOf, requestAfter } from "./history.js";
 import type { Reading } from "./reading.js";
-import { entryOf, type Fields, fieldsOf, type ShapeReader, valueAt } from "./shape.js";
+import { entryOf, type Fields, fieldsOf, recordsOf, type ShapeReader, valueAt } from "./shape.js";
+
+interface Reply {
+  link: Link;
+  /** Of its first record. A fork's copy of that has the same. */
+  uuid: unknown;
+  /** Newer versions record each request, and a reply names its own. */
+  request: unknown;
+  /** That request's system prompt and tools, if its record came before. */
+  start?: ChatPrompt;
+}
 
 /** A session's main agent, or one of its subagents. */
 interface Agent {
   isSide: boolean;
   last?: Link;
-  replies: Link[];
+  replies: Reply[];
+  /** Its attachments come with the text that they add. One without any then adds none. */
+  rendersAttachments?: boolean;
   /** The link of each reply, by the id of its message and of each of its calls. */
   byId: Map<unknown, Link>;
   /** What a compaction keeps whole, and the record after which that goes. */
@@ -34,7 +47,21 @@ function merged(start: Message, rest: Message): Message {
   };
 }
 
+/** Whether a record that is no part of the history is Claude Code's, and no other log's wrapper. */
+function isBookkeeping(record: Fields): boolean {
+  if (typeof record.type !== "string") return false;
+  if (record.leafUuid || record.snapshot || (record.sessionId && record.type.startsWith("api-request")))
+    return true;
+  return (
+    Boolean(record.sessionId) &&
+    !openEnvelope(record) &&
+    !Object.values(record).some((value) => recordsOf(value).length)
+  );
+}
+
 export class ClaudeCode implements ShapeReader {
+  /** System prompts and tools, by their digest and by the id of each request that had them. */
+  readonly #starts = new Map<unknown, ChatPrompt | undefined>();
   readonly #agents = new Map<string, Agent>();
   /** By session and uuid, and by uuid alone: a resumed session's first parent lies in the old one. */
   readonly #nodes = new Map<unknown, Node>();
@@ -45,8 +72,9 @@ export class ClaudeCode implements ShapeReader {
     const { type, uuid, parentUuid } = record;
     const isTurn = (type === "user" || type === "assistant") && isRecord(record.message);
     if (!isTurn && parentUuid === undefined) {
-      const isBookkeeping = record.leafUuid || record.snapshot || (record.sessionId && this.#agents.size > 0);
-      return typeof type === "string" && Boolean(isBookkeeping);
+      const isOwn = isBookkeeping(record);
+      if (isOwn) this.#note(record);
+      return isOwn;
     }
     this.reading.shapes.add("Claude Code");
     const session = record.sessionId ?? record.session_id;
@@ -58,8 +86,8 @@ export class ClaudeCode implements ShapeReader {
     // A compaction's boundary has no parent. Where a parent was never written, the order of the file stands in.
     let link = parentUuid === null ? undefined : parent ? parent.link : agent.last;
     if (isTurn) link = this.#extend(link, record, agent);
-    else if (type === "attachment" || record.subtype === "microcompact_boundary")
-      this.reading.leaveOut(String(record.subtype ?? type));
+    else if (type === "attachment") link = this.#attach(link, record, agent);
+    else if (record.subtype === "microcompact_boundary") this.reading.leaveOut(record.subtype);
 
     const { headUuid, anchorUuid, tailUuid } = fieldsOf(valueAt(record, "compactMetadata.preservedSegment"));
     const [head, tail] = [find(headUuid), find(tailUuid)];
@@ -74,8 +102,35 @@ export class ClaudeCode implements ShapeReader {
     return true;
   }
 
+  /** A fork copies its parent's replies, but not the records of their requests. Each was asked for once. */
   conversations(): Recorded[][] {
-    return Array.from(this.#agents.values(), ({ replies }) => requestsBefore(replies, this.reading));
+    const asked = new Set<unknown>();
+    return Array.from(this.#agents.values(), ({ replies }) => {
+      const first = replies.find(({ start }) => start)?.start;
+      return replies.flatMap(({ link, uuid, request, start }) => {
+        if (asked.has(uuid) || (request && !start && (first || this.#starts.has(request)))) return [];
+        if (uuid !== undefined) asked.add(uuid);
+        // A system prompt that came only halfway would count as an edit.
+        return requestAfter(start ?? first, messagesOf(link.before), link.messages[0], this.reading);
+      });
+    });
+  }
+
+  #note({ type, id, shapeHash, shape }: Fields): void {
+    if (type === "api-request") this.#starts.set(id, this.#starts.get(shapeHash));
+    if (type !== "api-request-shape") return;
+    const prompt = this.reading.prompt("messages", {
+      ...fieldsOf(shape),
+      messages: [{ role: "user", content: "" }],
+    });
+    this.#starts.set(shapeHash, { ...prompt, messages: prompt.messages.slice(0, -1) });
+  }
+
+  #attach(before: Link | undefined, record: Fields, agent: Agent): Link | undefined {
+    const turns = recordsOf(record.rendered).map(({ content }) => ({ role: "user", content }));
+    agent.rendersAttachments ||= turns.length > 0;
+    if (!agent.rendersAttachments) this.reading.leaveOut("attachment");
+    return turns.length > 0 ? { before, messages: this.reading.messages("messages", turns) } : before;
   }
 
   #agentOf(record: Fields, session: unknown, parent?: Node): Agent {
@@ -99,7 +154,9 @@ export class ClaudeCode implements ShapeReader {
       else if (message.role === "tool") reply.messages.push(message);
       else reply.messages[0] = merged(reply.messages[0], message);
       if (message.role !== "assistant" || !link) continue;
-      if (!reply) agent.replies.push(link);
+      const { uuid, requestRef: request } = record;
+      if (!reply && !record.forkedFrom)
+        agent.replies.push({ link, uuid, request, start: this.#starts.get(request) });
       for (const key of [id, ...(message.tool_calls ?? []).map((call) => call.id)])
         if (key) agent.byId.set(key, reply ?? link);
     }

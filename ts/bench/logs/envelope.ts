@@ -97,13 +97,12 @@ export function timeOf({ layers }: Envelope): number {
 /** The id of the request's session: at the path `field`, or else in one of the usual places. */
 export function sessionOf({ layers, body }: Envelope, field?: string): string | undefined {
   const holders = layers.flatMap((layer) => [layer, ...ID_HOLDERS.map((name) => fieldsOf(layer[name]))]);
-  const ids = field
-    ? layers.map((layer) => valueAt(layer, field))
-    : holders.flatMap((holder) =>
-        Object.keys(holder).flatMap((key) =>
-          ID_FIELD.test(key.toLowerCase().replace(/[-_]/g, "")) ? [holder[key]] : [],
-        ),
-      );
+  const named = holders
+    .flatMap(Object.entries)
+    .filter(([key]) => ID_FIELD.test(key.toLowerCase().replace(/[-_]/g, "")));
+  // A session may have several threads, as when Codex starts a subagent.
+  named.sort(([a], [b]) => Number(/session/i.test(a)) - Number(/session/i.test(b)));
+  const ids = field ? layers.map((layer) => valueAt(layer, field)) : named.map(([, value]) => value);
   // Claude Code's user id names the session too.
   const user = valueAt(body, "metadata.user_id");
   if (!field && typeof user === "string" && user.includes("session")) ids.push(user);

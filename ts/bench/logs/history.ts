@@ -1,5 +1,5 @@
 // A history as a chain from its last messages back to its first, so that the branches of a tree share their start.
-import type { Message } from "../../text/chat.js";
+import type { ChatPrompt, Message } from "../../text/chat.js";
 import type { Recorded } from "../recorded-reply.js";
 import type { Reading } from "./reading.js";
 
@@ -15,9 +15,13 @@ export function messagesOf(last: Link | undefined, first?: Link): Message[] {
   return parts.reverse().flat();
 }
 
-/** The request that each of `replies` answered. Each is a link that opens with the assistant's message. */
-export function requestsBefore(replies: Link[], reading: Reading): Recorded[] {
-  return replies
-    .map(({ before, messages }) => reading.request({ messages: messagesOf(before) }, messages[0]))
-    .filter(({ messages }) => messages.length > 0);
+/** The request for `reply`, or none if nothing was said before it. `start` has the system prompt and tools. */
+export function requestAfter(
+  start: ChatPrompt | undefined,
+  history: Message[],
+  reply: Message,
+  reading: Reading,
+): Recorded[] {
+  const messages = (start?.messages ?? []).concat(history);
+  return history.length > 0 ? [reading.request({ ...start, messages }, reply)] : [];
 }

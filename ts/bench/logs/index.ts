@@ -72,7 +72,7 @@ class LogReader {
 
   read(file: string): void {
     for (const { line, value, fault, isCut } of readRecords(file)) {
-      this.#reading.begin(`${file}:${line}`);
+      this.#reading.begin(file, line);
       const record = Array.isArray(value) ? { messages: value } : value;
       if (fault) this.#fail(fault, isCut);
       else if (!isRecord(record) || !this.#offer(record, 0))

@@ -22,7 +22,8 @@ export interface LeftOut {
 export class TooLarge extends Error {}
 
 export class Reading {
-  /** The file and line of the record under way. */
+  /** The file of the record under way, and that with its line. */
+  file = "";
   place = "";
   readonly shapes = new Set<string>();
   readonly leftOut = new Map<string, LeftOut>();
@@ -31,8 +32,8 @@ export class Reading {
   readonly #values = new Map<string, unknown>();
   #heldBytes = 0;
 
-  begin(place: string): void {
-    this.place = place;
+  begin(file: string, line: number): void {
+    [this.file, this.place] = [file, `${file}:${line}`];
     this.#leftOutHere.clear();
   }
 

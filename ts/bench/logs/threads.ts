@@ -26,6 +26,8 @@ interface Thread {
 
 const isSystem = ({ role }: Message): boolean => role === "system" || role === "developer";
 const isReply = ({ role }: Message): boolean => role === "assistant";
+const saidIn = (messages: Message[]): Set<Message> =>
+  new Set(messages.filter((message) => !isSystem(message)));
 
 class Threader {
   readonly threads: Thread[] = [];
@@ -35,16 +37,21 @@ class Threader {
   readonly #waiting = new Map<number, Set<Thread>>();
   /** Who brought a message forth. Of a first request only the last counts, as the rest may be anyone's preamble. */
   readonly #owners = new Map<Message, Thread[]>();
+  /** By place. */
+  readonly #placed: { thread: Thread; hash: number; messages: Message[] }[] = [];
+  /** The places of the requests that an edit followed, by their hash. */
+  readonly #edited = new Map<number, number>();
 
   add(messages: Message[], place: number): void {
     const hashes = this.#hashesOf(messages);
     const hash = hashes[hashes.length - 1];
-    const said = new Set(messages.filter((message) => !isSystem(message)));
+    const said = saidIn(messages);
     let thread = this.#openings.has(hash) ? undefined : this.#continued(messages, said, hashes);
     const own = thread ? [...said].filter((message) => !thread?.said.has(message)) : messages.slice(-1);
     if (thread) {
-      const others = this.#waiting.get(thread.hash);
-      if (others?.delete(thread) && others.size === 0) this.#waiting.delete(thread.hash);
+      this.#stopWaiting(thread);
+      if (!hashes.includes(thread.hash))
+        this.#edited.set(thread.hash, thread.places[thread.places.length - 1]);
     } else {
       thread = { places: [], hash, said, opening: hash, hashes: new Set() };
       this.threads.push(thread);
@@ -52,11 +59,37 @@ class Threader {
     }
     Object.assign(thread, { hash, said }).places.push(place);
     thread.hashes.add(hash);
+    this.#placed[place] = { thread, hash, messages };
     entryOf(this.#waiting, hash, () => new Set()).add(thread);
     for (const message of own) {
       const owners = entryOf(this.#owners, message, () => []);
       if (owners.length <= MAX_OWNERS && !owners.includes(thread)) owners.push(thread);
     }
+  }
+
+  #stopWaiting(thread: Thread): void {
+    const others = this.#waiting.get(thread.hash);
+    if (others?.delete(thread) && others.size === 0) this.#waiting.delete(thread.hash);
+  }
+
+  /**
+   * If a request that seemed edited is continued after all, the edit began a conversation of its own: a subagent
+   * or a fork that took a part of the history along.
+   */
+  #resumed(hash: number): Thread | undefined {
+    const place = this.#edited.get(hash);
+    if (place === undefined) return undefined;
+    this.#edited.delete(hash);
+    const { thread, messages } = this.#placed[place];
+    const places = thread.places.splice(thread.places.lastIndexOf(place) + 1);
+    if (places.length === 0) return thread;
+    const hashes = places.map((each) => this.#placed[each].hash);
+    const branch = { ...thread, places, opening: hashes[0], hashes: new Set(hashes) };
+    for (const each of places) this.#placed[each].thread = branch;
+    this.threads.push(branch);
+    this.#stopWaiting(thread);
+    entryOf(this.#waiting, branch.hash, () => new Set()).add(branch);
+    return Object.assign(thread, { hash, said: saidIn(messages) });
   }
 
   /** 53 bits for each start of `messages`. */
@@ -74,7 +107,8 @@ class Threader {
     const waitingAt = (index: number): Thread | undefined =>
       this.#waiting.get(hashes[index])?.values().next().value;
     // The usual case is one more reply and what follows it. Failing that, it may be a retry.
-    const plain = waitingAt(messages.findLastIndex(isReply) - 1) ?? waitingAt(messages.length - 1);
+    const answered = messages.findLastIndex(isReply) - 1;
+    const plain = waitingAt(answered) ?? waitingAt(messages.length - 1) ?? this.#resumed(hashes[answered]);
     if (plain) return plain;
     const extended = waitingAt(hashes.findLastIndex((hash) => this.#waiting.has(hash)));
     const candidates = new Set(extended ? [extended] : []);
@@ -161,7 +195,7 @@ function joinSuccessors(threads: Thread[], requests: Recorded[]): void {
 export function separate(requests: Recorded[], isSession: boolean): Recorded[][] {
   const threader = new Threader();
   for (const [place, { messages }] of requests.entries()) threader.add(messages, place);
-  let { threads } = threader;
+  let threads = threader.threads.sort((a, b) => a.places[0] - b.places[0]);
   for (const pass of [joinRetries, joinEditedTasks, ...(isSession ? [joinSuccessors] : [])]) {
     pass(threads, requests);
     threads = threads.filter(({ places }) => places.length > 0);
