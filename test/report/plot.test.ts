@@ -28,6 +28,12 @@ test("markers at one place step aside, and no others do", () => {
   expect([...text.matchAll(/translate\((.*?)\)/g)].map((match) => Number(match[1]))).toEqual([0, 9, -9, 0]);
 });
 
+test("dividers stand upright, at their place on the axis", () => {
+  const x = { title: "x", domain: [0, 4], dividers: [1] };
+  const { text } = curveChart({ ...layout, x }, [{ ...lookOf(0), dots: [{ x: 2, y: 1 }] }]);
+  expect(text).toContain('x1="25%" x2="25%" y2="200"');
+});
+
 test("names stay text", () => {
   const name = '"><script>';
   const curve = { name, ...lookOf(0), dots: [{ x: 1, y: 1, label: name }] };

@@ -87,9 +87,10 @@ export function pressureChart(task: TaskSummary): Html | null {
     }),
   );
   const x: Axis = {
-    title: "pressure of each level: streamed tokens ÷ budget",
+    title: "pressure of each level (streamed tokens ÷ budget), with the strategies side by side",
     domain: [-0.5, levels.length - 0.5],
     ticks: [...levels.keys()],
+    dividers: levels.slice(1).map((_, index) => index + 0.5),
     format: (index) => `${Number(levels[index][1].toPrecision(2))}×`,
   };
   const spacing = 1 / (levels.length * slots);

@@ -49,7 +49,7 @@ function taskView(task: TaskSummary, index: number, { runs, costUnit }: Summary)
   const frontier = task.points.filter(({ onFrontier }) => onFrontier).map(({ strategy }) => strategy);
   return html`<section id="task-${index}"><h2>${titleOf(task)}</h2>
 ${byPressure && html`<h3>Accuracy against pressure</h3>${byPressure}`}
-${byCost && html`<h3>Score against ${costUnit}</h3>${byCost}<p class="quiet">Over the ${task.points[0].problems} problems that every strategy has a score for. The dashed line is the Pareto frontier: ${frontier.join(", ")}. Markers that would hide each other are set a little apart.</p>`}
+${byCost && html`<h3>Score against ${costUnit}</h3>${byCost}<p class="quiet">Over the ${task.points[0].problems} problems that every strategy has a score for. ${frontier.length > 1 ? "The dashed line is the Pareto frontier" : "Alone on the Pareto frontier"}: ${frontier.join(", ")}. Markers that would hide each other are set a little apart.</p>`}
 <h3>Levels</h3>${table(rowsOf(task, costUnit))}
 <details><summary>Runs (${own.length})</summary>${table([["level", "strategy", "run", "score", "inputs", "steps", "edits", "ending"], ...own.map(runRow)])}</details></section>`;
 }

@@ -27,6 +27,8 @@ export interface Axis {
   domain?: [number, number];
   /** By default, round values. */
   ticks?: number[];
+  /** Upright lines that part one group of marks from the next. */
+  dividers?: number[];
   /** Only whole numbers get a tick. */
   whole?: boolean;
   format?: (value: number) => string;
@@ -141,6 +143,8 @@ export class Frame {
       const at = this.y(tick);
       return html`<line class="grid" x2="100%" y1="${at}" y2="${at}"/><text class="y" x="-8" y="${at + 4}">${format(tick)}</text>`;
     });
+    for (const at of (x.dividers ?? []).map(this.x))
+      grid.push(html`<line class="grid" x1="${at}%" x2="${at}%" y2="${this.height}"/>`);
     const longest = Math.max(4, ...this.#ticks.y.map((tick) => format(tick).length));
     return html`<figure>${legendOf(legend)}<div class="axis-title">${y.title}</div>
 <div class="plot" style="padding-left: ${16 + CHARACTER_WIDTH * longest}px"><svg role="img" aria-label="${description}" height="${this.height + 24}" style="--on-phones: ${rounded(markerScale)}">${grid}${this.#xTicks()}${marks}</svg></div>
