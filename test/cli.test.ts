@@ -45,6 +45,7 @@ test("bench reuse prints tables and writes a page, in which a file's name stays 
     "--model",
     "random:27B",
     "--dry-run",
+    "--details",
     "--html",
     page,
   );
@@ -54,6 +55,14 @@ test("bench reuse prints tables and writes a page, in which a file's name stays 
   expect(html).toMatch(/class="answer">Over a prefix cache.*Turn by turn.*<svg.*Tokens on edited turns/s);
   expect(html).toContain("&lt;b&gt;.jsonl");
   expect(html).not.toContain("<b>");
+});
+
+test("bench reuse prints the answer alone, or its tables if there is none", async () => {
+  const args = ["bench", "reuse", "--context", "600", "--model", "random:tiny", "--dry-run"];
+  const [brief, unanswered] = await Promise.all([clm(...args), clm(...args, "--policies", "paper")]);
+  expect(brief.stdout).toMatch(/suffix saves.*--details/s);
+  expect(brief.stdout.split("\n").length).toBeLessThan(14);
+  expect(unanswered.stdout).toContain("Tokens on edited turns");
 });
 
 test("bench model and bench kernels time every point", async () => {

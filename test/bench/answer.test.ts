@@ -24,7 +24,7 @@ function row(policy, computedTokens, rest = {}) {
 test("the answer is what suffix saves over the better prefix cache, with time only if it was measured", () => {
   const rows = [row("paper-prefix", 4000), row("suffix", 250), row("exact", 1000)];
   expect(formatSection(savingSection(rows, false))).toMatch(
-    /^Over a prefix cache \(exact\), suffix saves 75% of the computed tokens, 37% of the FLOPs and 62% of the wait.*\ncomputed tokens +250 +1,000 +75% +4,000 +93%\n/s,
+    /^Over a prefix cache \(exact\), suffix saves 75% of the computed tokens, 37% of the FLOPs and 62% of the wait.*\npolicy +computed tokens .*\nsuffix +250 .*\npaper-prefix +4,000 .*\nexact +1,000 /s,
   );
   const dry = formatSection(savingSection(rows, true));
   expect(dry).toContain("A dry run measures no time.");

@@ -30,6 +30,15 @@ test.each(PROBE_KINDS)(
   },
 );
 
+test("probes of one seed share their opening, and nothing after it", () => {
+  const [first, ...others] = PROBE_KINDS.map((kind, index) => makeProbe(kind, 1, index, 8));
+  expect(first.opening).toBe(6);
+  for (const { start, opening } of others) {
+    expect(start.slice(0, opening)).toEqual(first.start.slice(0, opening));
+    expect(start[opening + 3]).not.toEqual(first.start[opening + 3]);
+  }
+});
+
 test("a reply is judged by the first city that it names", () => {
   const probe = { answer: "Oslo", stale: ["Rome"] };
   expect(judge(probe, "In Oslo, not Rome.")).toEqual({ right: true, stale: false });

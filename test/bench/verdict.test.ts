@@ -176,7 +176,7 @@ test("the command that clm run suggests, once, runs the gate's probes", async ()
     (await clm(...suggested.split(" "), "--cases", "1", "--json")).stdout,
   );
   expect(rows.map(({ presentation, kind, policy }) => [presentation, kind, policy])).toEqual(
-    GATED_KINDS.flatMap((kind) => ["exact", "suffix"].map((policy) => ["agent", kind, policy])),
+    GATED_KINDS.map((kind) => ["agent", kind, "suffix"]),
   );
   expect(remembered).toBeNull();
 });

@@ -7,7 +7,7 @@ import { z } from "zod";
 import { fidelityFolder, recallVerdict, rememberVerdict } from "../engine/client/verdicts.js";
 import { packagePath } from "../support/package-root.js";
 import { writing } from "../support/writing.js";
-import { applyGate, type CaseOutcomes, type CaseStore, type FidelityRow, gatedRows } from "./fidelity.js";
+import { applyGate, type CaseOutcomes, type CaseStore, type GatedRow, gatedRows } from "./fidelity.js";
 
 const { version } = createRequire(import.meta.url)(packagePath("package.json"));
 
@@ -61,6 +61,7 @@ export class CaseJournal implements CaseStore {
     const outcomes = await measure();
     // The break goes first, so that a line that was cut short spoils no other.
     writing(this.#folder, () => fs.appendFileSync(this.#file, `\n${JSON.stringify({ key, outcomes })}`));
+    this.#known.set(key, outcomes);
     return outcomes;
   }
 }
@@ -73,7 +74,7 @@ export interface Conclusion {
 }
 
 /** Why `rows` can pass `suffix` on nothing; null if they can. */
-function shortfallOf(rows: FidelityRow[]): string | null {
+function shortfallOf(rows: GatedRow[]): string | null {
   const own = gatedRows(rows, "suffix");
   if (own.length === 0) return "it did not run suffix on the gate's probes as the agent presents them";
   const { uncountedKinds } = applyGate(rows, "suffix");
@@ -87,7 +88,7 @@ function shortfallOf(rows: FidelityRow[]): string | null {
 }
 
 /** Remembers the verdict on `suffix`, if `rows` give one. A pass overturns only a failure of no more cases. */
-export async function conclude(identity: string, rows: FidelityRow[]): Promise<Conclusion> {
+export async function conclude(identity: string, rows: GatedRow[]): Promise<Conclusion> {
   const { passed, failedKinds } = applyGate(rows, "suffix");
   const shortfall = shortfallOf(rows);
   if (shortfall && failedKinds.length === 0)

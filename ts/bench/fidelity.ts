@@ -14,10 +14,10 @@ import {
   type ProbeKind,
 } from "./probes.js";
 
-const ANSWER = { maxTokens: 14, temperature: 0, logprobs: 20, thinking: false };
-const CONCURRENCY = 12;
+export const ANSWER = { maxTokens: 14, temperature: 0, logprobs: 20, thinking: false };
+export const CONCURRENCY = 12;
 /** A kind counts only if `exact` gets this many of its cases right. */
-const LEAST_RIGHT = 30;
+export const LEAST_RIGHT = 30;
 /** One-sided 5%. */
 const NOISE_DEVIATIONS = 1.645;
 const MOST_POINTS_LOST = 2;
@@ -36,7 +36,7 @@ export interface FidelitySettings {
 }
 
 /** How one policy answered one case. */
-interface Outcome {
+export interface Outcome {
   right: boolean;
   stale: boolean;
   kl: number;
@@ -59,21 +59,25 @@ export interface Fidelity {
   longRows: FidelityRow[];
 }
 
-/** One policy on one kind of probe. */
-export interface FidelityRow {
+/** What the gate needs to know of one policy on one kind of probe. */
+export interface GatedRow {
   presentation: Presentation;
   kind: ProbeKind;
   policy: string;
   cases: number;
   right: number;
-  stale: number;
   /** Cases that only `exact` got right, and that only this policy did. */
   lost: number;
   won: number;
-  /** From `exact`, in nats a token. */
-  kl: number;
   /** Cases whose last prompt moved something. */
   movedCases: number;
+  /** From `exact`, in nats a token. */
+  kl?: number;
+}
+
+export interface FidelityRow extends GatedRow {
+  stale: number;
+  kl: number;
   /** The mean of the last prompt's. */
   movedTokens: number;
   computedTokens: number;
@@ -84,7 +88,8 @@ export interface Verdict {
   passed: boolean;
   /** Accuracy less `exact`'s, over the kinds that count. */
   points: number;
-  kl: number;
+  /** Null where it was not measured. */
+  kl: number | null;
   failedKinds: ProbeKind[];
   /** Kinds that were not run, or of which `exact` got too few right. */
   uncountedKinds: ProbeKind[];
@@ -108,7 +113,7 @@ function replyDivergence({ logprobs: exact = [] }: ChatResult, { logprobs: other
   );
 }
 
-async function ask(
+export async function ask(
   engine: Engine,
   namespace: string,
   reuse: ReusePolicy,
@@ -125,8 +130,43 @@ async function ask(
   return result;
 }
 
-/** The probe with enough padding that it starts with about `tokens`, by the model's own count. */
-async function padded(engine: Engine, make: (padding: number) => Probe, tokens: number): Promise<Probe> {
+/** `exact` is that policy's reply to the same case, if there is one. */
+export function outcomeOf(probe: Probe, reply: ChatResult, exact = reply): Outcome {
+  const { movedTokens, computedTokens } = reply.usage;
+  return {
+    ...judge(probe, reply.message.content),
+    kl: replyDivergence(exact, reply),
+    movedTokens,
+    computedTokens,
+  };
+}
+
+type Cases = Pick<FidelitySettings, "cases" | "seed" | "long">;
+
+const isLong = ({ long }: Cases, index: number): boolean =>
+  Boolean(long?.every) && (index + 1) % Number(long?.every) === 0;
+
+/** Refuses long cases that the engine has no room for. */
+export function checkRoom(engine: Engine, { cases, long }: Cases): void {
+  const { every = 0, tokens = 0 } = long ?? {};
+  const { maxContextTokens } = engine.info;
+  if (every === 0 || every > cases || tokens + LONG_MARGIN <= maxContextTokens) return;
+  throw new ClmError(
+    "PROMPT_TOO_LONG",
+    `The long cases need ${tokens + LONG_MARGIN} tokens, and the engine holds ${maxContextTokens}. Lower --long-tokens or raise --cache-bytes.`,
+  );
+}
+
+/** A long case has enough padding that it starts with about its tokens, by the model's own count. */
+export async function probeAt(
+  engine: Engine,
+  settings: Cases,
+  kind: ProbeKind,
+  index: number,
+): Promise<Probe> {
+  const make = (padding: number): Probe => makeProbe(kind, settings.seed, index, padding);
+  if (!settings.long || !isLong(settings, index)) return make(0);
+  const { tokens } = settings.long;
   const SAMPLE = 8;
   await using context = engine.createContext();
   const sizeWith = async (padding: number): Promise<number> =>
@@ -151,14 +191,7 @@ async function measureCase(
     const replies: ChatResult[] = [];
     for (const policy of policies)
       replies.push(await ask(engine, namespace, policy, [probe.start, ...transcripts]));
-    outcomes.push(
-      replies.map((reply) => ({
-        ...judge(probe, reply.message.content),
-        kl: replyDivergence(replies[0], reply),
-        movedTokens: reply.usage.movedTokens,
-        computedTokens: reply.usage.computedTokens,
-      })),
-    );
+    outcomes.push(replies.map((reply) => outcomeOf(probe, reply, replies[0])));
   }
   await holder.forget();
   return outcomes;
@@ -198,22 +231,14 @@ export async function measureFidelity(
   onCase: () => void,
   store: CaseStore = { recallOr: (_, measure) => measure() },
 ): Promise<Fidelity> {
-  const { presentations, seed, long: { every = 0, tokens = 0 } = {} } = settings;
-  const isLong = (index: number): boolean => every > 0 && (index + 1) % every === 0;
-  const { maxContextTokens } = engine.info;
-  if (every > 0 && every <= settings.cases && tokens + LONG_MARGIN > maxContextTokens) {
-    throw new ClmError(
-      "PROMPT_TOO_LONG",
-      `The long cases need ${tokens + LONG_MARGIN} tokens, and the engine holds ${maxContextTokens}. Lower --long-tokens or raise --cache-bytes.`,
-    );
-  }
+  const { presentations } = settings;
+  checkRoom(engine, settings);
   const named = { exact: reusePolicies.exact, ...settings.policies };
   const [names, policies] = [Object.keys(named), Object.values(named)];
   const result: Fidelity = { rows: [], longRows: [] };
   for (const kind of settings.kinds) {
     const cases = await mapConcurrently(settings.cases, CONCURRENCY, async (index) => {
-      const make = (padding: number): Probe => makeProbe(kind, seed, index, padding);
-      const probe = isLong(index) ? await padded(engine, make, tokens) : make(0);
+      const probe = await probeAt(engine, settings, kind, index);
       const versions = presentations.map((presentation) => editedTranscripts(probe, presentation));
       const outcomes = await store.recallOr([probe, versions, policies, ANSWER], () =>
         measureCase(engine, `probe ${kind} ${index}`, probe, versions, policies),
@@ -225,7 +250,7 @@ export async function measureFidelity(
     result.longRows.push(
       ...rowsOf(
         kind,
-        cases.filter((_, index) => isLong(index)),
+        cases.filter((_, index) => isLong(settings, index)),
         presentations,
         names,
       ),
@@ -237,14 +262,14 @@ export async function measureFidelity(
 }
 
 /** The rows of `policy` that the gate looks at. */
-export function gatedRows(rows: FidelityRow[], policy: string): FidelityRow[] {
+export function gatedRows(rows: GatedRow[], policy: string): GatedRow[] {
   return rows.filter(
     (row) => row.policy === policy && row.presentation === "agent" && GATED_KINDS.includes(row.kind),
   );
 }
 
 /** The gate, on the probes as the agent presents them. A policy passes only if every kind counts. */
-export function applyGate(rows: FidelityRow[], policy: string): Verdict {
+export function applyGate(rows: GatedRow[], policy: string): Verdict {
   const own = gatedRows(rows, policy);
   const counted = own.filter(({ right, lost, won }) => right + lost - won >= LEAST_RIGHT);
   const failedKinds = counted
@@ -255,5 +280,7 @@ export function applyGate(rows: FidelityRow[], policy: string): Verdict {
     (100 * sum(counted.map(({ lost, won }) => won - lost))) /
     Math.max(1, sum(counted.map(({ cases }) => cases)));
   const passed = failedKinds.length + uncountedKinds.length === 0 && points >= -MOST_POINTS_LOST;
-  return { policy, passed, points, kl: mean(own.map(({ kl }) => kl)), failedKinds, uncountedKinds };
+  const divergences = own.flatMap(({ kl }) => kl ?? []);
+  const kl = divergences.length > 0 ? mean(divergences) : null;
+  return { policy, passed, points, kl, failedKinds, uncountedKinds };
 }

@@ -41,6 +41,8 @@ interface Edit {
 
 export interface Probe {
   start: Message[];
+  /** So many messages at its start are the same in every probe of its seed and padding. */
+  opening: number;
   edits: Edit[];
   question: string;
   /** Null where the text no longer holds an answer. */
@@ -56,9 +58,10 @@ const fact = (service: string, city: string): string => `The ${service} server i
  * many turns of logs: a quarter before the edit, and the rest after it, where they have to move.
  */
 export function makeProbe(kind: ProbeKind, seed: number, index: number, padding = 0): Probe {
-  const noise = new Random("padding", kind, seed, index);
+  const before = padding >> 2;
+  const [common, noise] = [new Random("padding", seed), new Random("padding", kind, seed, index)];
   const logs: Message[][] = Array.from({ length: padding }, (_, at) =>
-    toolTurn(200 + at, "make", logLines(noise, 10)),
+    toolTurn(200 + at, "make", logLines(at < before ? common : noise, 10)),
   );
   const random = new Random("probe", kind, seed, index);
   const [subject, other, third] = random.shuffled(SERVICES);
@@ -86,9 +89,10 @@ export function makeProbe(kind: ProbeKind, seed: number, index: number, padding 
         content: "You are a careful software agent. Answer questions in one short sentence.",
       },
       { role: "user", content: "Check our servers." },
-      ...[...logs.toSpliced(padding >> 2, 0, edited), ...later].flat(),
+      ...[...logs.toSpliced(before, 0, edited), ...later].flat(),
       ...filler(1),
     ],
+    opening: 2 + logs.slice(0, before).flat().length,
     edits,
     question: `In which city is the ${subject} server?`,
     answer: city,

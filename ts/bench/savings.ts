@@ -93,18 +93,18 @@ export function savingSection(rows: ReuseRow[], dry: boolean): Section {
     ["runSeconds", "whole run", seconds],
   ];
   const shown = measures.slice(0, dry ? 2 : undefined);
-  const totals = shown.map(([measure, name, format]) => [
-    name,
-    format(savings[0].own[measure] ?? 0),
-    ...savings.flatMap((saving) => [format(saving.theirs[measure] ?? 0), `${savedOf(saving, measure)}%`]),
-  ]);
+  const policies = new Set([savings[0].policy, ...rows.map(({ policy }) => policy)]);
+  const totals = Array.from(policies, (policy) => {
+    const spent = spentBy(policy, rows, dry);
+    return [policy, ...shown.map(([measure, , format]) => format(spent[measure] ?? 0))];
+  });
   const hasEdits = rows.some(({ edited }) => edited.turns > 0);
   return {
     title,
     answer: sentence(savings[0], hasEdits, dry),
     note: "Sums over every request of every workload, edited or not.",
     textColumns: 1,
-    rows: [["", savings[0].policy, ...savings.flatMap(({ against }) => [against, "saved"])], ...totals],
+    rows: [["policy", ...shown.map(([, name]) => name)], ...totals],
   };
 }
 

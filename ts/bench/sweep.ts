@@ -139,7 +139,7 @@ export async function runTrials(
     const results = named.map((): Round[] => []);
     for (let run = 1; run <= runs; run++) {
       for (const [i, [name, policy]] of named.entries()) {
-        say(`${trial.label}: ${name}, run ${run} of ${runs}`);
+        say(`${trial.label}: ${name}${runs > 1 ? `, run ${run} of ${runs}` : ""}`);
         results[i].push(await play(engine, conversations, policy, trial.replyTokens, trial.concurrency));
       }
     }

@@ -4,6 +4,7 @@ import type { Bars } from "../report/plot/bars.js";
 import { formatBytes, formatTable } from "../support/format.js";
 import { geometricMean } from "../support/statistics.js";
 import type { Fidelity, FidelityRow, Verdict } from "./fidelity.js";
+import type { GateRow } from "./gate.js";
 import type { KernelRow } from "./kernels.js";
 import type { ModelRow } from "./model.js";
 import type { Tally } from "./reuse.js";
@@ -14,6 +15,8 @@ export interface Section {
   /** The finding in a sentence, above all else. */
   answer?: string;
   note?: string;
+  /** The terminal shows it only with `--details`. */
+  isDetail?: boolean;
   /** The first row is the header. An answer may need none. */
   rows: (string | number)[][];
   /** Leading columns that hold text rather than numbers. */
@@ -24,7 +27,8 @@ export interface Section {
 export const formatSection = ({ title, answer, note, rows, textColumns }: Section): string =>
   [answer ? `${answer}\n` : title, note, rows.length > 0 && formatTable(rows, textColumns)]
     .filter(Boolean)
-    .join("\n");
+    .join("\n")
+    .trimEnd();
 
 /** Three significant digits, or all of a whole part that has more. */
 export const figure = (value: number): string =>
@@ -210,12 +214,8 @@ function probeSections(rows: FidelityRow[], among = ""): Section[] {
 }
 
 /** `answer` says what the run means for the agent. */
-export function fidelitySections(
-  { rows, longRows }: Fidelity,
-  verdicts: Verdict[],
-  answer: string,
-): Section[] {
-  const gate: Section = {
+export function verdictSection(verdicts: Verdict[], answer: string): Section {
+  return {
     title: "Gate",
     answer,
     note: "A kind counts if exact gets 30 of its cases right. A policy passes if all count, none fails, and it loses at most 2 points.",
@@ -224,11 +224,32 @@ export function fidelitySections(
       ["policy", "verdict", "failed", "not counted", "points", "KL"],
       ...verdicts.map((verdict) => [
         ...[verdict.policy, verdict.passed ? "passed" : "not passed", verdict.failedKinds.join(" ") || "-"],
-        ...[verdict.uncountedKinds.join(" ") || "-", verdict.points.toFixed(1), verdict.kl.toFixed(4)],
+        ...[
+          verdict.uncountedKinds.join(" ") || "-",
+          verdict.points.toFixed(1),
+          verdict.kl?.toFixed(4) ?? "-",
+        ],
       ]),
     ],
   };
-  return [gate, ...probeSections(rows), ...probeSections(longRows, ", in the long cases alone")];
+}
+
+export function fidelitySections({ rows, longRows }: Fidelity): Section[] {
+  return [...probeSections(rows), ...probeSections(longRows, ", in the long cases alone")];
+}
+
+export function gateSection(rows: GateRow[]): Section {
+  return {
+    title: "Edits as the agent presents them",
+    note: "Lost and won count the cases that only exact, or only this policy, got right. Exact is asked only where that could change the verdict.",
+    textColumns: 2,
+    rows: [
+      ["probe", "policy", "cases", "right", "exact asked", "lost", "won"],
+      ...rows.map(({ kind, policy, cases, right, compared, lost, won }) => [
+        ...[kind, policy, cases, percent(right, cases), compared, lost, compared < cases ? "-" : won],
+      ]),
+    ],
+  };
 }
 
 export function kernelSections(rows: KernelRow[], { bytesPerSecond, flopsPerSecond }: Ceilings): Section[] {

@@ -51,6 +51,7 @@ export function register(program: Command): void {
     )
     .option("--runs <count>", "timed runs, after one warm-up", parseCount, 3)
     .option("--seed <number>", "of the made-up text", parseWhole, 1)
+    .option("--details", "also print the tables of tokens, times and FLOPs for each workload")
     .option("--tokenizer <model>", "another model's tokenizer and template, for a random shape")
     .option("--template <file>", "a Jinja file that replaces the chat template")
     .addOption(
