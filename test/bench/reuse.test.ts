@@ -143,7 +143,8 @@ test("replies that never reason are replayed with thinking off, unless their req
   expect(thinking({ content: "Yes" })).toEqual([false, false]);
   expect(thinking({ content: "Yes" }, { enable_thinking: true })).toEqual([undefined, undefined]);
   expect(thinking({ content: "Yes", reasoning_content: "Hm" })).toEqual([undefined, undefined]);
-  expect(thinking({ content: "<think>Hm</think>Yes" })).toEqual([undefined, undefined]);
+  for (const content of ["<think>Hm</think>Yes", "\n<think>Hm", "Hm\n</think>\n\nYes"])
+    expect(thinking({ content })).toEqual([undefined, undefined]);
 });
 
 test("a request that is sent again has no recorded reply", () => {

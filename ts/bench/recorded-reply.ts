@@ -23,8 +23,10 @@ export function withReplies(requests: Recorded[]): Recorded[] {
 }
 
 function hasReasoning({ reasoning_content, reasoning, content }: Message): boolean {
-  const text = typeof content === "string" ? content : content?.[0]?.text;
-  return Boolean(reasoning_content || reasoning || text?.startsWith(TAGS.think));
+  const text = typeof content === "string" ? content : (content ?? []).map((part) => part.text).join("");
+  // Where the prompt opens the block, a server that does not parse reasoning gives only its end.
+  const isTagged = text.trimStart().startsWith(TAGS.think) || text.includes(TAGS.thinkEnd);
+  return Boolean(reasoning_content || reasoning || isTagged);
 }
 
 /**
