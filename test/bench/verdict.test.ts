@@ -121,6 +121,16 @@ test("a pass makes suffix the default of later engines, but not of other weights
   expect(resolveSettings({}, { family: "llama", fidelity: "failed" }).reuse).toBe("exact");
 });
 
+test("what was found before the rules for states changed holds for a dense model, and not for a hybrid", async () => {
+  for (const [name, fidelity] of [
+    ["qwen3", "passed"],
+    ["hybrid-1", undefined],
+  ]) {
+    await conclude(await identityOf(await openCheckpoint(await tinyCheckpoint(name))), rowsOf());
+    expect((await tinyEngine(name)).info.fidelity).toBe(fidelity);
+  }
+});
+
 test("a run goes on from its finished cases, past a line that was cut short, and some cases are long", async () => {
   const engine = await tinyEngine("qwen3", { model: "random:tiny-dense" });
   const measure = async (changes, fresh = false) => {

@@ -6,6 +6,7 @@ import { randomIds } from "../support/random.js";
 import { Harness } from "./harness.js";
 import { scriptedDrafter } from "./scripted-drafter.js";
 import { coldReply } from "./simulated-device.js";
+import { watchStateOrder } from "./state-order.js";
 
 const POLICIES = [
   reusePolicies.suffix,
@@ -78,6 +79,7 @@ async function play(setup, seen) {
     setup.drafts ? scriptedDrafter(stateBlocks > 0) : null,
   );
   const { cache } = harness;
+  if (stateBlocks > 0) watchStateOrder(cache);
   const person = (context, messages, tainted = false) => ({ context, messages, tainted, request: null });
   const opening = [0, 1, 2, 3].map((seed) => randomIds(20 + seed, 100 + seed, 50));
   const people = setup.contexts.map(({ policy, namespace }) =>
@@ -165,7 +167,7 @@ async function play(setup, seen) {
   seen.waves += harness.device.rows.filter((rows) => rows === 0).length;
 }
 
-test("every request gets its own text, exact replies equal cold ones, and all memory has known owners", async () => {
+test("every request gets its own text, exact replies equal cold ones, no state goes backwards, and all memory has known owners", async () => {
   const seen = {
     moves: 0,
     prefixes: 0,

@@ -1,7 +1,9 @@
 // What each kind of edit costs, on the simulated device.
+import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { reusePolicies } from "../../ts/cache/reuse/policy.js";
 import { block, Harness } from "./harness.js";
+import { watchStateOrder } from "./state-order.js";
 
 const [A, B, C, D, E] = [1, 2, 3, 4, 5].map((n) => block(n));
 const note = (n) => block(20 + n, 10);
@@ -23,7 +25,7 @@ describe.each([
     ["a replacement", [A, note(1), C, D, E], 15],
     ["a deletion", [A, C, D, E], 5],
     ["an insertion", [A, B, note(1), C, D, E], 15],
-    ["reordered blocks", [A, E, C, D, B], 5],
+    ["reordered blocks", [A, D, C, B, E], 5],
     ["several edits", [A, note(1), C, note(2), E], 25],
     ["an edit at the very start", [note(1), B, C, D, E], 15],
     ["a deletion at the very start, but for the first tokens", [B, C, D, E], 9],
@@ -117,6 +119,62 @@ describe.each([
       movedTokens: longest.reduce((sum, n) => sum + n - 16, 0),
     });
     expect(job.prefillPasses).toBe(7);
+  });
+});
+
+describe("a hybrid's state does not go backwards", () => {
+  const short = block(6, 20);
+
+  test.each([
+    [
+      "a quotation of a removed output is recomputed",
+      [A, note(1), C, D, short, E, note(2), B],
+      3 * 100 + 20 - 8,
+    ],
+    ["so is a block that moves to the end", [A, C, D, short, E, B], 3 * 100 + 20 - 8],
+    ["so is a quotation after text that was too short to move", [A, note(1), short, note(2), B], 0],
+    ["so is a block out of order that new text follows", [A, C, D, B, block(8, 16), E], 92 + 192],
+    ["a block out of order moves if a span follows", [A, C, D, B, note(1), E], 92 + 192 + 92],
+    ["a quotation from further on does not stop the spans after it", [A, short, B, C, block(8), E], 192 + 92],
+    ["nor does a block from there", [A, D, block(8), B, C, block(10), E], 192 + 92],
+  ])("%s", async (_, edited, movedTokens) => {
+    const { harness, context } = open(200, reusePolicies.suffix);
+    await harness.run(context, [A, B, C, D, short, E, ASK]);
+    expect(await harness.run(context, [...edited, block(7, 5)])).toMatchObject({
+      usage: { movedTokens },
+      prefillPasses: 1,
+    });
+  });
+
+  test("through any shuffles", async () => {
+    const seen = { reorders: 0 };
+    const blocks = [20, 24, 30, 36, 50, 17, 18].map((length, i) => block(30 + i, length));
+    const shuffles = fc.array(fc.shuffledSubarray(blocks, { minLength: 4 }), { minLength: 4, maxLength: 4 });
+    const property = fc.asyncProperty(shuffles, fc.nat(3), async (texts, headTokens) => {
+      const { harness, context } = open(20, { ...SEAMLESS, minSpanTokens: 20, headTokens }, 40);
+      watchStateOrder(harness.cache, seen);
+      for (const [i, text] of texts.entries()) {
+        const job = await harness.run(context, [note(1), ...text, ...(i < 3 ? [E] : []), ASK]);
+        expect(job.prefillPasses).toBe(1);
+      }
+    });
+    await fc.assert(property, { seed: 1, numRuns: 30 });
+    expect(seen.reorders).toBeGreaterThan(20);
+  });
+
+  test("no later call resumes from a block out of order, even after an abort in the seam behind it", async () => {
+    const harness = new Harness(geometry(200), { rows: 5, shortRows: 5 });
+    for (const rows of [17, Number.POSITIVE_INFINITY]) {
+      const context = harness.cache.open(reusePolicies.suffix);
+      await harness.run(context, [A, B, C, D, E, ASK]);
+      const request = harness.start(context, [A, C, D, B, E, ASK]);
+      // The first 16 rows are the starts of C and B, and the next 8 that of E.
+      harness.until(() => request.job.ended || request.job.computedTokens >= rows);
+      request.controller.abort();
+      harness.drain();
+      const { usage } = await harness.run(context, [A, C, D, B, E.slice(0, 7), note(1)]);
+      expect(usage.prefixTokens).toBe(300);
+    }
   });
 });
 

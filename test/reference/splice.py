@@ -10,8 +10,13 @@ from transformers import DynamicCache
 
 BLOCKS = {"A": 40, "B": 50, "C": 100, "D": 30, "E": 120, "b": 9, "d": 13, "F": 6}
 OLD = "ABCDE"
-# Each edit with its policy. Capital letters of OLD survive.
-EDITS = [("suffix", "AbCdEF"), ("suffix", "AEbCF"), ("paper", "AbCdEF")]
+# Each edit with its policy and the blocks that move. The C after E does not, as its state has not read E.
+EDITS = [
+    ("suffix", "AbCdEF", "CE"),
+    ("suffix", "AEbCF", "E"),
+    ("suffix", "ACBEF", "CBE"),
+    ("paper", "AbCdEF", "CE"),
+]
 # The tokens that each policy recomputes at the start and the end of a span.
 SEAMS = {"suffix": (8, 0), "paper": (0, 16)}
 
@@ -32,7 +37,7 @@ def turn(keys: torch.Tensor, frequencies: torch.Tensor, shift: int) -> torch.Ten
     return torch.cat([x * cos - y * sin, y * cos + x * sin, rest], -1)
 
 
-def splice(model, blocks: dict[str, list[int]], policy: str, edited: str) -> dict:
+def splice(model, blocks: dict[str, list[int]], policy: str, edited: str, moving: str) -> dict:
     old, starts, saved, position = DynamicCache(config=model.config), {}, {}, 0
     for name in OLD:
         starts[name] = position
@@ -42,7 +47,7 @@ def splice(model, blocks: dict[str, list[int]], policy: str, edited: str) -> dic
 
     cache, position, moved = copy.deepcopy(saved["A"]), len(blocks["A"]), 0
     for name in edited[1:]:
-        head, tail = SEAMS[policy] if name in OLD else (0, len(blocks[name]))
+        head, tail = SEAMS[policy] if name in moving else (0, len(blocks[name]))
         end = len(blocks[name]) - tail
         if head:
             feed(model, cache, blocks[name][:head], position)

@@ -225,7 +225,7 @@ export class Sequence {
       if (position <= prefix) states.keep(this.states, position, state);
     }
     if (previous && this.policy.checkpoints === "edits") {
-      const ahead = spans.toSorted((a, b) => b.from - a.from);
+      const ahead = spans.filter(({ outOfOrder }) => !outOfOrder).sort((a, b) => b.from - a.from);
       for (const [position, state] of [...previous.states].sort(([a], [b]) => a - b)) {
         while (ahead.length > 1 && ahead[ahead.length - 2].from < position) ahead.pop();
         const span = ahead.at(-1);
@@ -262,7 +262,7 @@ export class Sequence {
     else Object.assign(gap, { start: end, state: this.running ? "running" : "empty" });
     if (this.running && (this.gaps[0]?.state ?? "running") === "running") {
       segment.saves.push({ position: end, state: states.tableOf(this.running) });
-      this.#runningAt = end;
+      this.#runningAt = gap.outOfOrder ? -1 : end;
     }
     return segment;
   }

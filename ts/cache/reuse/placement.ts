@@ -54,7 +54,7 @@ export function placeStates(prompt: Prompt, plan: Plan, policy: ReusePolicy, mos
   const marks = marksOf(prompt, plan);
   const positions: number[] = [];
   let next = 0;
-  for (const { start, end } of plan.gaps) {
+  for (const { start, end } of plan.gaps.filter(({ outOfOrder }) => !outOfOrder)) {
     let last = start;
     const fillTo = (position: number): void => {
       const pieces = Math.ceil((position - last) / STATE_INTERVAL);

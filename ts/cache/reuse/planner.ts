@@ -1,6 +1,7 @@
 import type { State } from "../memory/states.js";
 import type { CachedText, Match } from "../memory/text.js";
 import { commonLength, type Span } from "./diff.js";
+import { keepStatesInOrder, type MovedSpan } from "./order.js";
 import type { ReusePolicy } from "./policy.js";
 
 /**
@@ -28,6 +29,8 @@ export interface Gap {
   end: number;
   /** What DeltaNet starts from: a saved state, nothing, or whatever the sequence computed last. */
   state: State | "empty" | "running";
+  /** It follows a span that is out of order, so nothing may resume from a state that it computes. */
+  outOfOrder?: boolean;
 }
 
 export interface Plan {
@@ -36,7 +39,7 @@ export interface Plan {
   prefix: number;
   /** The text that `spans` move out of. */
   previous: CachedText | null;
-  spans: Span[];
+  spans: MovedSpan[];
   /** All else, in order. The last ends the prompt. */
   gaps: Gap[];
   /** Where cached text stopped matching, and so where the next edit is likely. */
@@ -125,19 +128,23 @@ function addSpans(
   // The opening of the reply is computed too, so that it sees the edit.
   const limit = Math.min(total - 1, prompt.boundaries.at(-1) ?? total);
 
+  const movable: MovedSpan[] = [];
   for (const found of verifiedSpans(prompt, policy, previous, plan.prefix)) {
     const [from, to] = [found.from + policy.headTokens, found.to + policy.headTokens];
     const length = resume(found.from + Math.min(found.length - policy.tailTokens, limit - found.to)) - from;
     plan.edits.push(found.to + found.length);
-    if (length <= 0) continue;
+    if (length > 0) movable.push({ from, to, length, found });
+  }
 
+  for (const span of stateful && followsText ? keepStatesInOrder(movable, prompt.candidates) : movable) {
+    const { from, to, length, outOfOrder } = span;
     let state: Gap["state"] = "empty";
     if (stateful && followsText) state = previous.states.get(from + length) as State;
     else if (stateful) state = plan.spans.length === 0 ? (promptState as State) : "running";
     const open = plan.gaps.pop() as Gap;
     if (open.start < to) plan.gaps.push({ ...open, end: to });
     else if (state === "running") state = open.state;
-    plan.spans.push({ from, to, length });
-    plan.gaps.push({ start: to + length, end: total, state });
+    plan.spans.push(span);
+    plan.gaps.push({ start: to + length, end: total, state, outOfOrder });
   }
 }

@@ -16,11 +16,14 @@ export interface ReusePolicy {
   onePass: boolean;
   /**
    * Where DeltaNet states are saved. With `edits`, wherever an edit is likely to land, and a span continues
-   * from the state at its own end. With `prompt-end`, only there: the first span continues from the
-   * previous prompt's state, and later spans leave the state as it is.
+   * from the state at its own end, unless that would go back in the old text. With `prompt-end`, only there: the
+   * first span continues from the previous prompt's state, and later spans leave the state as it is.
    */
   checkpoints: "edits" | "prompt-end";
 }
+
+/** Raise it when a policy, with the same fields, comes to give a hybrid other states. Its fidelity is then untested. */
+export const STATE_RULES_REVISION = 2;
 
 export type ReuseName = "none" | "exact" | "suffix" | "paper";
 

@@ -5,7 +5,6 @@ import { chooseDevice, refuseOversized } from "../../device/budget.js";
 import { geometryOf } from "../../device/self-check/exercises.js";
 import { type SelfCheckRequest, selfCheck, warnOfFallback } from "../../device/self-check/index.js";
 import type { SelfCheckReport } from "../../device/self-check/report.js";
-import { identityOf } from "../../model/identity.js";
 import { type Checkpoint, type OpenOptions, openCheckpoint } from "../../model/index.js";
 import { usableCores } from "../../support/cores.js";
 import { validate } from "../../support/validate.js";
@@ -14,7 +13,7 @@ import type { ContextOptions, EngineInfo, EngineOptions, EngineStats } from "../
 import { Channel, Lease } from "./channel.js";
 import { Context } from "./context.js";
 import { engineOptions, readContextOptions } from "./requests.js";
-import { recallVerdict } from "./verdicts.js";
+import { fidelityIdentity, recallVerdict } from "./verdicts.js";
 
 /** A model on a device. It is a handle: all work happens on other threads. */
 export class Engine implements AsyncDisposable {
@@ -41,7 +40,7 @@ export class Engine implements AsyncDisposable {
     return this.#info;
   }
 
-  /** @internal A digest of the checkpoint as it was opened. Null once other weights have been swapped in. */
+  /** @internal What the fidelity of the checkpoint, as it was opened, is filed under. Null once other weights have been swapped in. */
   get identity(): string | null {
     return this.#identity;
   }
@@ -126,7 +125,7 @@ export async function createEngine(options: EngineOptions): Promise<Engine> {
           onStart: () => options.onProgress?.({ phase: "check", doneBytes: 0, totalBytes: 0 }),
         })
       : { checkpoint: await openCheckpoint(model, files), report: null };
-    const identity = await identityOf(checkpoint);
+    const identity = await fidelityIdentity(checkpoint);
     const kept = await recallVerdict(identity);
     const settings = { checkpoint, ...placement, threads, settings: report?.settings ?? undefined };
     const info = await channel.call("open", settings, { signal, onUpdate: onProgress });

@@ -3,7 +3,9 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { reusePolicies } from "../../cache/reuse/policy.js";
+import { reusePolicies, STATE_RULES_REVISION } from "../../cache/reuse/policy.js";
+import { identityOf } from "../../model/identity.js";
+import type { Checkpoint } from "../../model/types.js";
 import { cachePath } from "../../support/cache-folder.js";
 import { replaceFile } from "../../support/replace-file.js";
 
@@ -18,6 +20,12 @@ export type KeptVerdict = z.output<typeof schema>;
 
 /** A verdict holds only for the policy that was measured, and a release may change that. */
 const measured = (): string => JSON.stringify(reusePolicies.suffix);
+
+/** What verdicts and cases are filed under. Those of a hybrid hold only under the rules by which its states moved. */
+export async function fidelityIdentity(checkpoint: Checkpoint): Promise<string> {
+  const identity = await identityOf(checkpoint);
+  return checkpoint.config.layers.includes("deltanet") ? `${identity}-${STATE_RULES_REVISION}` : identity;
+}
 
 /** Where all that is known of one checkpoint's fidelity lies. */
 export const fidelityFolder = (identity: string): string => cachePath("fidelity", identity);
