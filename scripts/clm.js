@@ -1,27 +1,45 @@
 #!/usr/bin/env node
 // The `clm` command. An install from git with scripts off has no dist/, so `clm build` starts by making it.
 import { execFileSync } from "node:child_process";
-import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { cpSync, existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const TSC = "node_modules/typescript/bin/tsc";
-const run = (command, ...args) => execFileSync(command, args, { stdio: ["ignore", 2, 2] });
+const TOOLS = ["typescript", "@types/node", "esbuild", "tsx"];
+const run = (cwd, command, ...args) => execFileSync(command, args, { cwd, stdio: ["ignore", 2, 2] });
 
-/** An installed package has no compiler of its own, so it borrows one for the length of the build. */
+/** As `npm run compile`, without its check of types. */
+function compileIn(folder) {
+  run(folder, process.execPath, TSC, "--emitDeclarationOnly", "--noCheck");
+  run(folder, process.execPath, "--import", "tsx", "scripts/bundle.ts");
+}
+
+/** An installed package has neither the tools nor the libraries to inline, so a copy of it borrows them. */
 function compile() {
-  if (existsSync(join(root, TSC))) return run(process.execPath, join(root, TSC), "-p", root);
-  const { devDependencies } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
-  const packages = ["typescript", "@types/node"].map((name) => `${name}@${devDependencies[name]}`);
-  const tools = mkdtempSync(join(tmpdir(), "clm-build-"));
+  if (existsSync(join(root, TSC))) return compileIn(root);
+  const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+  const borrowed = ([name]) => [...TOOLS, ...manifest.inlined].includes(name);
+  const devDependencies = Object.fromEntries(Object.entries(manifest.devDependencies).filter(borrowed));
+  const copy = mkdtempSync(join(tmpdir(), "clm-build-"));
   try {
-    run("npm", "install", "--prefix", tools, "--no-global", "--ignore-scripts", "--silent", ...packages);
-    const types = join(tools, "node_modules/@types");
-    run(process.execPath, join(tools, TSC), "-p", root, "--noCheck", "--typeRoots", types);
+    for (const name of ["ts", "scripts", "tsconfig.json"])
+      cpSync(join(root, name), join(copy, name), { recursive: true });
+    writeFileSync(join(copy, "package.json"), JSON.stringify({ ...manifest, devDependencies }));
+    const flags = [
+      "--no-global",
+      "--include=dev",
+      "--include=optional",
+      "--ignore-scripts",
+      "--loglevel=error",
+    ];
+    run(copy, "npm", "install", "--prefix", copy, ...flags);
+    compileIn(copy);
+    cpSync(join(copy, "dist"), join(root, "dist"), { recursive: true });
   } finally {
-    rmSync(tools, { recursive: true, force: true });
+    rmSync(copy, { recursive: true, force: true });
   }
 }
 

@@ -1,6 +1,6 @@
 // Packs all that the GPU tests and benchmarks need, Node included, for a host with no network.
 import { execFileSync } from "node:child_process";
-import { copyFileSync, existsSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
 import { TOKENIZER } from "../bench/gpu/sizes.js";
 import { ADDON_PATHS } from "../ts/device/addon.js";
@@ -16,8 +16,11 @@ const BINARIES = [
   "build-cuda/Release/clm_cuda.node",
   "build-cuda/Release/clm_compare",
 ];
+/** The tests import the sources, and so the libraries that dist/ has inlined. */
+const { inlined }: { inlined: string[] } = JSON.parse(readFileSync("package.json", "utf8"));
+const FOR_TESTS = [...inlined, "vitest", "tsx", "fast-check"].map((name) => `[name="${name}"]`);
 /** What the product needs once it is built, and what runs the tests. */
-const PACKAGES = ":root > :is(.prod:not(#cmake-js, #node-gyp), #vitest, #tsx, #fast-check)";
+const PACKAGES = `:root > :is(.prod:not(#cmake-js, #node-gyp), ${FOR_TESTS.join(", ")})`;
 /** Types, vite's minifier of styles, and the tokenizer's other copies of its tables. */
 const UNUSED_FOLDERS = [
   "@types",

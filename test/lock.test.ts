@@ -20,12 +20,13 @@ function newFolder() {
 /** A process that tries the lock whenever it is asked, and keeps it. */
 function rival(folder: string, prefix: string[] = []) {
   const script = `
-    import { lock } from "${new URL("../dist/support/lock.js", import.meta.url)}";
+    import { lock } from "${new URL("../ts/support/lock.ts", import.meta.url)}";
     console.log("ready");
     process.stdin.on("data", () => {
       try { lock(process.argv[1]); console.log("held"); } catch (error) { console.log(error.code); }
     });`;
-  const [program, ...args] = [...prefix, process.execPath, "--input-type=module", "-e", script, folder];
+  const node = [process.execPath, "--import", "tsx", "--input-type=module"];
+  const [program, ...args] = [...prefix, ...node, "-e", script, folder];
   const child = spawn(program as string, args);
   onTestFinished(() => void child.kill("SIGKILL"));
   const lines = readline.createInterface(child.stdout)[Symbol.asyncIterator]();

@@ -103,10 +103,16 @@ test("clm doctor says what is missing and how to mend it", () => {
   expect(broken).toMatchObject({ exit: 1, "CPU addon": { status: "error" } });
 });
 
-test("the root entry point and the provider load none of the server's libraries, nor the AI SDK", () => {
+test("the root entry point and the provider load neither the server's libraries, nor the AI SDK, nor o200k", () => {
   const hook = `export function resolve(name, context, next) {
-    if (/^(hono|@hono|prom-client|ai$|@ai-sdk)/.test(name)) throw new Error(name);
+    if (/^(hono|@hono|prom-client|ai$|@ai-sdk|gpt-tokenizer)/.test(name)) throw new Error(name);
     return next(name, context);
+  }
+  // esbuild heads each inlined file with its path.
+  export async function load(url, context, next) {
+    const loaded = await next(url, context);
+    if (/node_modules.(@ai-sdk|gpt-tokenizer)/.test(loaded.source)) throw new Error(url);
+    return loaded;
   }`;
   const loads = (entry: string) => {
     const source = `(await import("node:module")).register(${JSON.stringify(`data:text/javascript,${encodeURIComponent(hook)}`)});
@@ -114,5 +120,7 @@ test("the root entry point and the provider load none of the server's libraries,
     return spawnSync(process.execPath, ["--input-type=module", "-e", source], { cwd: packagePath("") })
       .status;
   };
-  expect(["clm-engine", "clm-engine/ai-sdk", "clm-engine/server"].map(loads)).toEqual([0, 0, 1]);
+  expect(["clm-engine", "clm-engine/ai-sdk", "clm-engine/server", "clm-engine/eval"].map(loads)).toEqual([
+    0, 0, 1, 1,
+  ]);
 });

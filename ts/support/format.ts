@@ -12,12 +12,14 @@ export function formatTable(rows: (string | number)[][], textColumns = 1): strin
   return cells.map((row) => row.map(pad).join("  ").trimEnd()).join("\n");
 }
 
-const graphemes = new Intl.Segmenter();
+/** Made when first needed, because that takes milliseconds. */
+let graphemes: Intl.Segmenter | undefined;
 /** In UTF-16 units, well above any emoji. Only a pile of accents is longer, and that may be cut. */
 const LONGEST_CHARACTER = 32;
 
 /** The span of the character, as a reader sees it, that holds `index`: a flag, say, or a letter and its accent. */
 function characterAt(text: string, index: number): [from: number, to: number] {
+  graphemes ??= new Intl.Segmenter();
   const found = graphemes.segment(text.slice(0, index + 2 * LONGEST_CHARACTER)).containing(index);
   if (found && found.segment.length <= LONGEST_CHARACTER)
     return [found.index, found.index + found.segment.length];
