@@ -1,4 +1,6 @@
 // The addon's surface. ts/device/addon.ts gives its types.
+#include <dlfcn.h>
+
 #include "../bench/ceilings.h"
 #include "../bench/repeated_rows.h"
 #include "../model/blocks.h"
@@ -267,7 +269,16 @@ Napi::Value tune(const Napi::CallbackInfo& info) {
   });
 }
 
+// openLibrary(path)
+void openLibrary(const Napi::CallbackInfo& info) {
+  guarded(info.Env(), [&] {
+    const std::string path = info[0].ToString();
+    if (!dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)) throw Error("ADDON_MISSING", dlerror());
+  });
+}
+
 Napi::Object initialize(Napi::Env env, Napi::Object exports) {
+  exports.Set("openLibrary", Napi::Function::New(env, openLibrary));
   exports.Set("identify", Napi::Function::New(env, identify));
   exports.Set("products", Napi::Function::New(env, products));
   exports.Set("tuneProduct", Napi::Function::New(env, tune));

@@ -1,14 +1,13 @@
 // The only place that loads native code.
-import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
-import { resolve } from "node:path";
 import type { BoundPart } from "../model/binding.js";
 import type { ModelConfig } from "../model/types.js";
 import { ClmError, type ErrorCode } from "../support/errors.js";
-import { packagePath } from "../support/package-root.js";
+import { type Backend, findAddon } from "./addon-file.js";
+import { findCudaLibrary } from "./cuda-library.js";
 import type { StepDevice } from "./loop.js";
 
-export type Backend = "cpu" | "cuda";
+export { ADDON_PATHS, type Backend } from "./addon-file.js";
 
 /** What a device allocates; native/model/config.h explains each field. */
 export interface Capacity {
@@ -100,6 +99,8 @@ export interface DeviceInfo {
 }
 
 export interface Addon {
+  /** Loads a shared library for good, so that an addon which needs one of that name finds it. */
+  openLibrary(path: string): void;
   /** Unlike the others it does not open the card, which may admit only one process at a time. */
   identify(device: number): Card;
   /** The model's matrix products, at the most rows that a step gives each. */
@@ -118,38 +119,51 @@ export interface Addon {
   ) => NativeDevice;
 }
 
-/** Where the build puts them. */
-export const ADDON_PATHS: Record<Backend, string> = {
-  cpu: packagePath("build/Release/clm_cpu.node"),
-  cuda: packagePath("build-cuda/Release/clm_cuda.node"),
-};
+const require = createRequire(import.meta.url);
 
-/** The file that is loaded. */
-export function addonFile(backend: Backend): string {
-  const other = backend === "cuda" && process.env.CLM_CUDA_ADDON;
-  return other ? resolve(other) : ADDON_PATHS[backend];
+/** Opens the first copy of cuBLASLt that will load. Node opens only addons, so the CPU's does it. */
+function openBlas(name: string): void {
+  const { openLibrary } = loadAddon("cpu");
+  const failures: string[] = [];
+  for (const path of findCudaLibrary(name)) {
+    try {
+      openLibrary(path);
+      return;
+    } catch (error) {
+      failures.push(` ${(error as Error).message}.`);
+    }
+  }
+  const major = name.split(".").at(-1);
+  throw new ClmError(
+    "ADDON_MISSING",
+    `The CUDA addon needs NVIDIA's ${name}, and none that loads was found.${failures.join("")} Install the CUDA ` +
+      `${major} toolkit, or run \`pip install "nvidia-cublas==${major}.*"\` or ` +
+      `\`conda install -c conda-forge libcublas=${major}\`. If you have it, add its folder to LD_LIBRARY_PATH. ` +
+      'To do without the GPU, ask for device "cpu".',
+  );
 }
 
-const ADVICE: Record<Backend, string> = {
-  cpu: "Run `npx clm build`.",
-  cuda: 'Install the CUDA toolkit and run `npx clm build --cuda`, or ask for device "cpu".',
-};
+function requireAddon(path: string): Addon {
+  try {
+    return require(path);
+  } catch (error) {
+    const blas = /^(libcublasLt\.so\.\d+): /.exec((error as Error).message)?.[1];
+    if (!blas) throw error;
+    openBlas(blas);
+    return require(path);
+  }
+}
 
 export function loadAddon(backend: Backend): Addon {
-  const name = `The ${backend.toUpperCase()} addon`;
-  if (!existsSync(addonFile(backend))) {
-    throw new ClmError("ADDON_MISSING", `${name} has not been built. ${ADVICE[backend]}`);
-  }
+  const { path, prebuilt } = findAddon(backend);
   try {
-    return createRequire(import.meta.url)(addonFile(backend));
+    return requireAddon(path);
   } catch (cause) {
-    throw new ClmError(
-      "ADDON_MISSING",
-      `${name} does not load: ${(cause as Error).message}. ${ADVICE[backend]}`,
-      {
-        cause,
-      },
-    );
+    if (cause instanceof ClmError) throw cause;
+    const problem = `The ${backend.toUpperCase()} addon does not load: ${(cause as Error).message}.`;
+    const needs = prebuilt ? " It was prebuilt for systems as new as Ubuntu 22.04 and Debian 12." : "";
+    const advice = backend === "cpu" ? "`npx clm build`" : '`npx clm build --cuda`, or ask for device "cpu"';
+    throw new ClmError("ADDON_MISSING", `${problem}${needs} To compile it here, run ${advice}.`, { cause });
   }
 }
 

@@ -1,13 +1,13 @@
 // Compiles the addons. Both builds are incremental.
 
 import { spawnSync } from "node:child_process";
-import { existsSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { copyFileSync, existsSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { usableCores } from "../support/cores.js";
 import { ClmError } from "../support/errors.js";
 import { packagePath } from "../support/package-root.js";
-import { ADDON_PATHS } from "./addon.js";
+import { ADDON_PATHS, PREBUILDS } from "./addon-file.js";
 import { findToolkit, TOOLKIT_ADVICE, type Toolkit, toolkitProblem } from "./cuda-toolkit.js";
 
 const JOBS = String(Math.min(16, usableCores()));
@@ -32,6 +32,9 @@ function runTool(script: string, args: string[], advice: string, env: NodeJS.Pro
 }
 
 function buildCpu(): void {
+  // A release keeps this file out of its top folder, where npm would take it as an order to compile.
+  const recipe = packagePath("binding.gyp");
+  if (!existsSync(recipe)) copyFileSync(packagePath(`${PREBUILDS}/binding.gyp`), recipe);
   // The headers that came with the running Node spare a download.
   const prefix = dirname(dirname(realpathSync(process.execPath)));
   const headers = existsSync(join(prefix, "include/node/node_api.h")) ? [`--nodedir=${prefix}`] : [];

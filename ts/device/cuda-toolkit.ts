@@ -7,7 +7,7 @@ const OLDEST_CUDA = "13.0";
 export const TOOLKIT_ADVICE = `Install CUDA ${OLDEST_CUDA} or later with cuBLAS, or set CUDACXX to its nvcc.`;
 
 /** Where installers put `cuda` and `cuda-13.0`. */
-const INSTALL_FOLDERS = ["/usr/local", "/opt"];
+export const INSTALL_FOLDERS = ["/usr/local", "/opt"];
 
 export interface Toolkit {
   nvcc: string;
@@ -30,11 +30,12 @@ function inspect(path: string): Toolkit {
   return { nvcc, root: dirname(dirname(nvcc)), version };
 }
 
-function installedIn(folder: string): string[] {
+/** The toolkits that an installer has put in a folder. */
+export function installedToolkits(folder: string): string[] {
   try {
     return readdirSync(folder)
       .filter((name) => /^cuda(-|$)/.test(name))
-      .map((name) => join(folder, name, "bin"));
+      .map((name) => join(folder, name));
   } catch {
     return []; // missing, or not ours to read
   }
@@ -68,6 +69,7 @@ export function findToolkit(
   const named = programs(roots.flatMap((root) => (root ? [join(root, "bin")] : []))).map(inspect);
   const usable = named.find((toolkit) => !toolkitProblem(toolkit));
   if (usable) return usable;
-  const others = programs([...onPath, ...installFolders.flatMap(installedIn)]).map(inspect);
+  const installed = installFolders.flatMap(installedToolkits).map((root) => join(root, "bin"));
+  const others = programs([...onPath, ...installed]).map(inspect);
   return [...named, ...others].sort((a, b) => compareVersions(b.version, a.version))[0] ?? null;
 }

@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { bubblewrap } from "../../agent/index.js";
 import { type Backend, loadAddon, native } from "../../device/addon.js";
+import { findAddon, hasCudaAddon } from "../../device/addon-file.js";
 import { chooseDevice, hasNvidiaGpu } from "../../device/budget.js";
 import { findToolkit, TOOLKIT_ADVICE, toolkitProblem } from "../../device/cuda-toolkit.js";
 import { selfCheck } from "../../device/self-check/index.js";
@@ -33,6 +34,8 @@ export interface Finding {
 }
 
 const OLDEST_NODE = [20, 18];
+const ONLY_FOR_GPU: Finding = { status: "absent", detail: "Only a GPU needs it." };
+const PREBUILT: Finding = { status: "absent", detail: "Not needed: the addon came prebuilt." };
 
 /** What a program prints, or null if it is missing or fails. */
 function output(program: string, ...args: string[]): string | null {
@@ -62,12 +65,31 @@ function buildTools(): Finding {
   };
 }
 
-function addon(backend: Backend, needed: boolean, index = 0): Finding {
+function isPrebuilt(backend: Backend): boolean {
+  try {
+    return findAddon(backend).prebuilt;
+  } catch {
+    return false; // the addon's own check says why
+  }
+}
+
+function addon(backend: Backend, index = 0): Finding {
   try {
     const { name, totalBytes } = loadAddon(backend).describe(index);
     return { status: "ok", detail: backend === "cuda" ? `${name}, ${formatBytes(totalBytes)}` : name };
   } catch (error) {
-    return { status: needed ? "error" : "absent", detail: (error as Error).message };
+    return { status: "error", detail: (error as Error).message };
+  }
+}
+
+/** With no GPU in use, as while an image is built, an addon that is there can still be loaded. */
+function cudaAddonLoads(): Finding {
+  if (!hasCudaAddon()) return ONLY_FOR_GPU;
+  try {
+    loadAddon("cuda");
+    return { status: "ok", detail: "It loads, with cuBLASLt." };
+  } catch (error) {
+    return { status: "warning", detail: (error as Error).message };
   }
 }
 
@@ -87,6 +109,7 @@ function gpu(present: boolean): Finding {
 
 /** Checks and tunes afresh, and replaces the verdict that engines go by. */
 async function proof(flags: DoctorFlags, index: number): Promise<Finding> {
+  if (cudaAddonLoads().status !== "ok") return { status: "absent", detail: "It needs the CUDA addon." };
   try {
     const card = native(() => loadAddon("cuda").identify(index));
     const { config } = await openCheckpoint(flags.model, withoutWeights(flags));
@@ -104,8 +127,8 @@ async function proof(flags: DoctorFlags, index: number): Promise<Finding> {
   }
 }
 
-function toolkit(needed: boolean): Finding {
-  const status = needed ? "warning" : "absent";
+function toolkit(): Finding {
+  const status = "warning";
   const fix = `${TOOLKIT_ADVICE} With CMake installed too, run \`npx clm build --cuda\`.`;
   const found = findToolkit();
   if (!found) return { status, detail: "No nvcc was found.", fix };
@@ -136,16 +159,14 @@ export async function runChecks(flags: DoctorFlags): Promise<({ name: string } &
   const { backend, index } = chooseDevice(device);
   const onGpu = backend === "cuda";
   // It goes before this process opens the card, which may admit only one.
-  const proven: Finding = onGpu
-    ? await proof(flags, index)
-    : { status: "absent", detail: "Only a GPU needs it." };
+  const proven = onGpu ? await proof(flags, index) : ONLY_FOR_GPU;
   const findings = {
     Node: node(),
-    "Build tools": buildTools(),
-    "CPU addon": addon("cpu", true),
+    "Build tools": isPrebuilt("cpu") ? PREBUILT : buildTools(),
+    "CPU addon": addon("cpu"),
     GPU: gpu(hasNvidiaGpu()),
-    "CUDA toolkit": toolkit(onGpu),
-    "CUDA addon": addon("cuda", onGpu, index),
+    "CUDA toolkit": !onGpu ? ONLY_FOR_GPU : isPrebuilt("cuda") ? PREBUILT : toolkit(),
+    "CUDA addon": onGpu ? addon("cuda", index) : cudaAddonLoads(),
     "Self-check": proven,
     Sandbox: await sandbox(),
   };

@@ -4,7 +4,8 @@ import { basename } from "node:path";
 import type { ModelConfig } from "../../model/types.js";
 import { formatBytes } from "../../support/format.js";
 import { packagePath } from "../../support/package-root.js";
-import { addonFile, type Card } from "../addon.js";
+import type { Card } from "../addon.js";
+import { findAddon } from "../addon-file.js";
 import type { SelfCheckReport } from "./report.js";
 import { digest } from "./store.js";
 
@@ -34,7 +35,7 @@ async function driverOf({ driverVersion, blasVersion }: Card): Promise<{ text: s
 
 async function buildOf(): Promise<string> {
   const { version } = JSON.parse(await readFile(packagePath("package.json"), "utf8"));
-  const addon = digest(await readFile(addonFile("cuda"))).slice(0, 16);
+  const addon = digest(await readFile(findAddon("cuda").path)).slice(0, 16);
   const switches = SWITCHES.filter((name) => process.env[name]).map((name) => `${name}=${process.env[name]}`);
   return [`clm-engine ${version}`, `addon ${addon}`, `${process.platform} ${process.arch}`, ...switches].join(
     ", ",
