@@ -4,6 +4,8 @@ import { once } from "node:events";
 import { isMainThread, Worker } from "node:worker_threads";
 import { createEngine } from "clm-engine";
 import { clm } from "clm-engine/ai-sdk";
+import { generateInstance } from "clm-engine/eval";
+import { advantages } from "clm-engine/learn";
 import { serve } from "clm-engine/server";
 
 const engine = await createEngine({ model: "random:tiny", cacheBytes: 2 ** 26 });
@@ -22,6 +24,14 @@ assert.equal((await complete({ prompt: "x".repeat(2 ** 23) })).status, 413);
 const prompt = [{ role: "user", content: [{ type: "text", text: "Hello" }] }];
 const { usage } = await clm(engine).doGenerate({ prompt, maxOutputTokens: 1 });
 assert.equal(usage.outputTokens.total, 1);
+
+// Grammars have a thread and a library of their own.
+const responseFormat = { type: "json_schema", json_schema: { name: "answer", schema: { enum: [1, 2] } } };
+const messages = [{ role: "user", content: "Hello" }];
+const { message } = await engine.createContext().chat({ messages, responseFormat, thinking: false });
+assert.match(message.content, /^\s*[12]\s*$/);
+
+assert.deepEqual([typeof generateInstance, advantages([])], ["function", []]);
 
 await server.close();
 await engine.close();
