@@ -54,7 +54,10 @@ function stageCuda(folder: string, toolkit: Toolkit): object {
   cpSync("LICENSE", join(folder, "LICENSE"));
   // NVIDIA's runtime is linked in, so its terms go along.
   const terms = ["EULA.txt", "LICENSE"].map((name) => join(toolkit.root, name)).find(existsSync);
-  if (!terms) throw new Error(`${toolkit.root} has no EULA.txt or LICENSE to pack with NVIDIA's runtime.`);
+  if (!terms)
+    throw new Error(
+      `${toolkit.root} has no EULA.txt or LICENSE. Put the toolkit's licence there, or pass --no-cuda.`,
+    );
   cpSync(terms, join(folder, "LICENSE-NVIDIA"), { dereference: true });
 
   const release: CudaRelease = { version: manifest.version, sources: sourceDigest(), platform: PLATFORM };
