@@ -1,6 +1,7 @@
 // Checks a call's arguments against its tool's JSON Schema, in the dialects that MCP servers and generators write.
 
-import { dereference, format, type Schema, validate } from "@cfworker/json-schema";
+import { createRequire } from "node:module";
+import type { Schema } from "@cfworker/json-schema";
 
 /** Says what is wrong with a call's arguments, in words for the model; null if nothing is. */
 export type ArgumentCheck = (args: unknown) => string | null;
@@ -9,13 +10,17 @@ export type ArgumentCheck = (args: unknown) => string | null;
 const WRAPPERS = /^((pattern|additional)?properties|(prefix)?items|\$ref|allOf|if)$/i;
 const MAX_FAULTS = 4;
 
+/** Loaded when a tool is first given, so that it does not slow the package's import. */
+const validator = (): typeof import("@cfworker/json-schema") =>
+  createRequire(import.meta.url)("@cfworker/json-schema");
+
 /** The validator compiles patterns with the flag `u`, which refuses escapes such as `\-`. Those become formats. */
 function mendPattern(schema: Schema, pattern: string): void {
   try {
     new RegExp(pattern, "u");
   } catch {
     const expression = new RegExp(pattern);
-    format[String(expression)] = (text) => expression.test(text);
+    validator().format[String(expression)] = (text) => expression.test(text);
     schema.allOf = [...(schema.allOf ?? []), { format: String(expression) }];
     schema.pattern = undefined;
   }
@@ -23,6 +28,7 @@ function mendPattern(schema: Schema, pattern: string): void {
 
 /** The check for `parameters`. Throws if they hold a reference or a pattern that cannot be read. */
 export function argumentCheck(parameters: Record<string, unknown>): ArgumentCheck {
+  const { dereference, validate } = validator();
   const root: Schema = JSON.parse(JSON.stringify(parameters));
   const lookup = dereference(root);
   for (const schema of Object.values(lookup)) {
