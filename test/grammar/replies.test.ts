@@ -22,11 +22,12 @@ const tools = [BASH, tool("loose", { n: { type: "integer" } })];
 const callsOf = (message) => message?.tool_calls?.map(({ function: call }) => JSON.parse(call.arguments));
 const inTags = (command: string) => tagged("bash", "command", command);
 
-/** A codec whose tags are no tokens of their own. */
-async function spellingTags(template: string) {
+/** A codec whose tags are no tokens of their own. It has `word` as a token. */
+async function spellingTags(template: string, word?: string) {
   const folder = await scratchCheckpoint("one-layer");
   const file = join(folder, "tokenizer.json");
-  await writeFile(file, (await readFile(file, "utf8")).replace(/<(\/?)(think|tool_call)>/g, "<$1other_$2>"));
+  const text = (await readFile(file, "utf8")).replace(/<(\/?)(think|tool_call)>/g, "<$1other_$2>");
+  await writeFile(file, word ? text.replaceAll('"<other_think>"', JSON.stringify(word)) : text);
   await writeFile(join(folder, "chat_template.jinja"), template);
   return codecOf(folder);
 }
@@ -111,6 +112,18 @@ test.each([
     expect(await say(text.replace("command", "cmd"))).toBe(null);
   for (const text of ['{"name": "bashful"}', '{"na', "<b>", "", `See ${bare}`])
     expect((await say(text)).content).toBe(text);
+});
+
+test.each([
+  ['",\n', '{\n "name": "bash', ' "arguments": {"command": "ls"}}'],
+  ['>{"', "<tool_call", 'name": "bash", "arguments": {"command": "ls"}}\n</tool_call>'],
+])("a call is held when the token %j runs past what opens it", async (token, before, after) => {
+  const codec = await spellingTags(PLAIN_TEMPLATE, token);
+  const { say } = await driver(codec, { tools });
+  const reply = (rest: string) => [before, token, rest].flatMap((text) => [...codec.encodeText(text)]);
+  expect(codec.encodeText(token)).toHaveLength(1);
+  expect(callsOf(await say(reply(after)))).toEqual([{ command: "ls" }]);
+  expect(await say(reply(after.replace("command", "cmd")))).toBe(null);
 });
 
 test.skipIf(!hasPublishedTemplates)("Llama's calls are held (needs CLM_TEST_TEMPLATES)", async () => {

@@ -15,8 +15,8 @@ class ReplyRules {
   readonly strings = new Strings(this.rules);
   /** The rule of each schema, which some value has to fit. */
   readonly schemas: number[] = [];
-  /** Each tool, with what follows its name in a call, short of the closing tag. */
-  readonly #tools: { name: string; rest: Item[] }[];
+  /** Each tool, with its arguments as they stand in a call, short of the closing tag. */
+  readonly #tools: { name: string; args: Item[] }[];
   /** One call, without its tags. */
   readonly #untagged: number;
 
@@ -30,11 +30,14 @@ class ReplyRules {
     const field = literal(form === "llama" ? '"parameters"' : '"arguments"');
     this.#tools = tools.map(({ name, schema }) => {
       const values = this.#value(schema ?? { $comment: "tools" }, tagged ? "parameters" : "arguments");
-      if (tagged) return { name, rest: [values] };
-      return { name, rest: spaced(rules, ",", [field, ...spaced(rules, ":", [values, literal("}")])]) };
+      return { name, args: tagged ? [values] : [field, ...spaced(rules, ":", [values, literal("}")])] };
     });
     const named = rules.add(
-      this.#tools.map(({ name, rest }) => [literal(tagged ? `${name}>\n` : JSON.stringify(name)), ...rest]),
+      this.#tools.map(({ name, args }) =>
+        tagged
+          ? [literal(`${name}>\n`), ...args]
+          : [literal(JSON.stringify(name)), ...spaced(rules, ",", args)],
+      ),
     );
     this.#untagged = rules.add([
       tagged ? [literal("<function="), named] : spaced(rules, '{"name":', [named]),
@@ -114,7 +117,10 @@ class ReplyRules {
     });
   }
 
-  /** Holds the model to `then` once it has written `trigger`. Up to there it may turn to any other text. */
+  /**
+   * Holds the model to `then` once it has written `trigger`. Up to there it may turn to any other text. So does a
+   * token that ends the trigger and goes on against `then`, which therefore has to begin leniently.
+   */
   #watch(trigger: string, then: Item[]): Item[] {
     let next = then;
     for (const character of [...trigger].reverse())
@@ -132,14 +138,17 @@ class ReplyRules {
       rules.set(rule, [[BLANK, rule], ...choices]);
       return rule;
     };
-    const tagged = this.#watch(this.#spell(this.#opener), [...this.#opened, this.#text()]);
+    const opened = form === "llama" ? this.#opened : [afterBlanks(this.#opened.slice(1))];
+    const tagged = this.#watch(this.#spell(this.#opener), [...opened, this.#text()]);
     if (!bare) return afterBlanks(tagged);
     const more = rules.add([[]]);
     if (form !== "llama") {
       const closed = [MAYBE_NEWLINE, this.#tag(TAGS.callEnd)];
       rules.set(more, [[MAYBE_NEWLINE], closed, [literal("\n"), this.#untagged, more]]);
     }
-    const names = this.#tools.map(({ name, rest }) => this.#watch(JSON.stringify(name), [...rest, more]));
+    const names = this.#tools.map(({ name, args }) =>
+      this.#watch(JSON.stringify(name), [literal(","), afterBlanks([...args, more])]),
+    );
     const call = ["{", '"name"', ":"].reduceRight(
       (next, word) => afterBlanks(this.#watch(word, [next])),
       afterBlanks(...names),
