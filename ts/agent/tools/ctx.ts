@@ -6,6 +6,7 @@ import type { Exchange } from "../context/exchange.js";
 const PROGRAM_FILE = "ctx";
 /** A copy of the last file that `ctx` wrote, which is whole whatever fails afterwards. */
 const COPY = ".ctx-wrote";
+const LOCK = ".ctx-lock";
 
 /**
  * Each subcommand checks its arguments first, and only then replaces the file, by a rename.
@@ -15,7 +16,7 @@ const PROGRAM = String.raw`#!/usr/bin/env bash
 set +aeux -f; unset IFS
 file=$LIVE_CTX
 header='^[[:space:]]*\[\[CTX_TURN([[:space:]]+([0-9]{1,9}))?([^]]*role=([^] ]+))?[^]]*\]\]'
-usage='ctx ls | ctx set TURN TEXT | ctx drop TURNS | ctx note TEXT. TURNS are like 4 7-12, or old for all but notes. The TEXT - is standard input.'
+usage='ctx ls | ctx set TURN TEXT | ctx drop TURNS | ctx note TEXT | ctx keep WORD. TURNS are like 4 7-12, or old for all but notes. The TEXT - is standard input.'
 
 fail() { echo "ctx: $*" >&2; exit 1; }
 
@@ -37,6 +38,9 @@ replace_file() {
     fail "cannot write $file"
 }
 
+# A role that the model made up is a note too.
+is_note() { [[ $role != user && $role != assistant && $role != tool ]]; }
+
 # The turns that are there, as the indices of an array.
 turns=()
 collect() { [[ $first && $id ]] && turns[id]=1; }
@@ -45,6 +49,12 @@ missing() { local all=@{!turns[*]}; fail "there is no turn $1, so nothing was ch
 # Sets $text from the arguments. Markup in it gains a backslash, so that it stays text.
 take_text() {
   text=$*
+  [[ $# == 1 && $1 =~ ^(-h|--help)$ ]] && fail "usage: $usage"
+  local word last=
+  for word; do
+    [[ $last == ctx && $word =~ ^(ls|set|drop|note|keep)$ ]] && fail "put && before ctx $word. Nothing was changed."
+    last=$word
+  done
   [[ $text == - || $# == 0 ]] && text=$(cat)
   [[ $text == *[![:space:]]* || $1 == "" && $# == 1 && $may_be_empty ]] || fail "the text is missing. Usage: $usage"
   local rest=$text markup='\[\[\\*CTX_'
@@ -59,7 +69,7 @@ take_text() {
 show_turn() {
   [[ $label ]] || return 0
   local start=@{words:0:60}
-  [[ $start != "$words" && $start == *' '* ]] && start=@{start% *}...
+  [[ $start != "$words" ]] && { [[ $start == ?*' '* ]] && start=@{start% *}; start+=...; }
   printf '%s, %d characters:%s\n' "$label" "$size" "$start"
 }
 list_line() {
@@ -74,27 +84,43 @@ set_line() {
   return 0
 }
 keep_line() {
-  [[ $id && @{dropped[id]} || $drops_old && $role != notes ]] || printf '%s\n' "$line"
+  [[ $id && @{dropped[id]} ]] || { [[ $drops_old ]] && ! is_note; } || printf '%s\n' "$line"
 }
+# The model's replies are passed over, since its earlier commands hold the word too.
+matches=()
+find_word() {
+  [[ ! $first && $role != assistant && $line == *"$word"* ]] || return
+  [[ $line == *"$phrase"* ]] && found=1
+  is_note || matches+=("$line")
+}
+with_matches() { each_line keep_line && { (( ! @{#matches[@]} )) || printf '%s\n' '[[CTX_TURN role=notes]]' "@{matches[@]}"; }; }
 print_line() { printf '%s\n' "$line"; }
 with_note() { each_line print_line && printf '[[CTX_TURN role=notes]]\n%s\n' "$text"; }
 
 [[ -f $file ]] || fail "the context file $file is gone; it will be back for your next command"
+# Commands that run side by side take turns. A lock that a killed one left is gone by the next call of the tool.
+lock=@{file%/*}/${LOCK}
+take_lock() {
+  local began=$SECONDS
+  until (set -C; : > "$lock") 2> /dev/null; do (( SECONDS - began < 10 )) || fail "cannot take $lock"; sleep 0.02; done
+  trap 'rm -f "$lock"' EXIT
+}
 label= drops_old= may_be_empty= dropped=()
 action=$1; shift
 case $action in
   ls) each_line list_line; show_turn ;;
-  note) take_text "$@"; replace_file with_note ;;
+  note) take_text "$@"; take_lock; replace_file with_note ;;
   set)
     [[ $1 =~ ^[0-9]{1,9}$ ]] || fail "set needs a turn's number. Usage: $usage"
     target=$((10#$1)) may_be_empty=1; shift
+    take_text "$@"; take_lock
     each_line collect
     [[ @{turns[target]} ]] || missing "$target"
-    take_text "$@"; replace_file each_line set_line ;;
+    replace_file each_line set_line ;;
   drop)
     set -- @{*//,/ }
     (( $# )) || fail "drop needs turns. Usage: $usage"
-    each_line collect
+    take_lock; each_line collect
     for word; do
       if [[ $word == old ]]; then drops_old=1; continue; fi
       [[ $word =~ ^([0-9]{1,9})(-([0-9]{1,9}))?$ ]] || fail "$word names no turn. Usage: $usage"
@@ -103,6 +129,15 @@ case $action in
       [[ $found ]] || missing "$word"
     done
     replace_file each_line keep_line ;;
+  keep)
+    # A small model quotes a line where its first word is meant. That word finds the line too, and those like it.
+    read -r phrase <<< "$*"
+    word=@{phrase%%[[:space:]]*} found= drops_old=1
+    [[ $word ]] || fail "keep needs a word. Usage: $usage"
+    take_lock; each_line find_word
+    [[ $found || $word == "$phrase" ]] || fail "keep takes one word, so nothing was changed. Run: ctx keep $(printf %q "$word")"
+    [[ $found ]] || fail "no line has that word, so nothing was changed. If no line matters, run: ctx drop old"
+    replace_file with_matches ;;
   help | -h | --help) echo "$usage" ;;
   *) fail "usage: $usage" ;;
 esac
@@ -114,6 +149,7 @@ esac
  */
 export function withCtx(command: string, exchange: Exchange): string {
   exchange.remove(COPY);
+  exchange.remove(LOCK);
   exchange.write(PROGRAM_FILE, PROGRAM);
   const [folder, program] = [exchange.pathOf(""), exchange.pathOf(PROGRAM_FILE)].map(quote);
   return `ctx() { "$BASH" ${program} "$@"; }; export -f ctx; command -p chmod +x ${program} 2>/dev/null
