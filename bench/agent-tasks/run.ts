@@ -40,7 +40,7 @@ const results = await runEvaluation({
   strategies: flags.strategies,
   out: flags.out,
   concurrency: flags.concurrency,
-  settings: { thinking: flags.thinking, reuse: flags.reuse },
+  settings: { guided: true, thinking: flags.thinking, reuse: flags.reuse },
   skill: flags.skill,
   signal: stopper.signal,
   onResult: ({ task, seed, strategy, score, status, reason }, done, total) =>

@@ -90,3 +90,14 @@ test("an engine takes the paper's cache policy", async () => {
   const run = await play([], { ...BRIEF, model: { createContext }, reuse: "paper" });
   expect([policies, outputsOf(run)]).toEqual([["paper"], ["fine", "fine"]]);
 });
+
+test("SmolLM3 must call a tool when it does not reason, unless the run has a use for its text", async () => {
+  const choiceOf = async (family: string, options: object) => {
+    const model = { ...scripted([]), info: { family } };
+    await play([], { model, thinking: false, steps: 1, ...options });
+    return model.requests[0].toolChoice;
+  };
+  expect([await choiceOf("smollm3", {}), await choiceOf("qwen3", {})]).toEqual(["required", undefined]);
+  for (const options of [{ thinking: true }, { strategy: "mem1" }, { requireTool: false }, { wording: 2 }])
+    expect(await choiceOf("smollm3", options)).toBe(undefined);
+});

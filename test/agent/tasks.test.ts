@@ -61,7 +61,7 @@ test.skipIf(!hasBubblewrap)(
     const { baseURL, requests } = await mockServer((request) => {
       if (lastText(request).includes("Write a summary"))
         return { role: "assistant", content: `Facts:\n${factsIn(request).join("\n")}` };
-      if (request.messages.length === 2 && String(request.messages[0].content).includes("only grows"))
+      if (request.messages.length === 5 && String(request.messages[0].content).includes("only grows"))
         return { role: "assistant", content: '<tool_call>{"name": "bash"' };
       return idealCommand("crates", request, String(request.messages[0].content).includes("$LIVE_CTX"));
     });

@@ -11,6 +11,7 @@ import { validate } from "../support/validate.js";
 import type { Message } from "../text/chat.js";
 import { Meter } from "./context/meter.js";
 import { checkFollowUp, concerns, followUpEvent } from "./loop/follow-up.js";
+import { OPENING } from "./loop/guidance.js";
 import { digestOf } from "./loop/inputs.js";
 import { peerPrompt, systemPrompt } from "./loop/prompts.js";
 import type { RunScope } from "./loop/scope.js";
@@ -62,7 +63,8 @@ async function startEvent(run: RunScope, agent: string, task: string, model: Cha
       `The task, skill${run.state.header.instructions ? ", AGENTS.md" : ""} and system prompt take ${tokens} tokens, and the budget leaves ${limit}. Raise the budget, or put long material in a file in the workspace.`,
     );
   }
-  return { type: "start", agent, pinned, turns: [], limit, steps: settings.steps, scale: 1 };
+  const turns = settings.guided && run.inputs.length > 0 ? OPENING : [];
+  return { type: "start", agent, pinned, turns, limit, steps: settings.steps, scale: 1 };
 }
 
 /** Starts one agent for each entry of `tasks`, which are keyed by the agents' names. */

@@ -44,8 +44,8 @@ export interface Settings {
   strictCalls: boolean;
   /** Whether the workspace's AGENTS.md joins the system prompt. True, but not under a preset. */
   agentsFile: boolean;
-  /** The edition of the prompt and the results. 2; 1, which stored runs may have, states no limits or turn numbers. */
-  wording: 1 | 2;
+  /** The edition of the prompt and the results. 3; stored runs and evaluations keep the one that they began with. */
+  wording: 1 | 2 | 3;
   /** Rollbacks before the last turn. 50; null ends the run at the first overflow. */
   overflowRetries: number | null;
   /** Of one command's output, head and tail. 10,000. */
@@ -70,8 +70,10 @@ export interface Settings {
   seed?: number;
   /** Whether the model reasons first. By default its chat template decides. */
   thinking?: boolean;
-  /** Makes every reply call a tool, for models that seldom choose to. They then reply without reasoning. */
+  /** Makes every reply one call, with no reasoning or other text. By default only SmolLM3's, when it does not reason. */
   requireTool?: boolean;
+  /** For a run with inputs: every message says what to do next, and only finishing completes the run. */
+  guided?: boolean;
   /** The cache policy of an engine's contexts. `suffix` where it has passed the fidelity gate, else `exact`. */
   reuse: ReuseName | "paper";
   /** How the context is managed: `clm`, the context file; the others have no subagents, reminders or rollback. */
@@ -109,6 +111,8 @@ export interface SettingsInput extends Partial<Settings> {
 
 /** The families on which `suffix` has passed the fidelity gate of docs/reuse.md. */
 const GATED_FAMILIES = ["llama"];
+/** Without reasoning, these make up results and bury untagged calls in their text, unless a reply is only a call. */
+const RAMBLING_FAMILIES = ["smollm3"];
 const DEFAULT_BUDGET = 32_768;
 const DEFAULT_RESERVE = 2048;
 const positive = z.int().positive();
@@ -125,7 +129,7 @@ const schema = z.strictObject({
   ctx: z.boolean().default(true),
   strictCalls: z.boolean().default(true),
   agentsFile: z.boolean().default(true),
-  wording: z.literal([1, 2]).default(2),
+  wording: z.literal([1, 2, 3]).default(3),
   overflowRetries: z.int().nonnegative().nullable().default(50),
   outputCharacters: z.int().min(100).default(10_000),
   commandSeconds: seconds.default(120),
@@ -139,6 +143,7 @@ const schema = z.strictObject({
   seed: z.int().nonnegative().optional(),
   thinking: z.boolean().optional(),
   requireTool: z.boolean().optional(),
+  guided: z.boolean().optional(),
   reuse: z.enum(["none", "exact", "suffix", "paper"]).optional(),
   strategy: z.enum(STRATEGY_NAMES).default("clm"),
   shape: z.object({ tokenFlops: amount, pairFlops: amount }).optional(),
@@ -163,6 +168,10 @@ export function resolveSettings({ preset, ...input }: SettingsInput, info: Model
   // All four work through the context file.
   if (settings.strategy !== "clm")
     Object.assign(settings, { ctx: false, subagents: 0, reminders: false, overflowRetries: null });
+  const rambles = RAMBLING_FAMILIES.includes(info.family ?? "") && settings.thinking === false;
+  // mem1 keeps its state in the reply's text.
+  if (rambles && settings.wording > 2 && settings.strictCalls && settings.strategy !== "mem1")
+    settings.requireTool ??= true;
   const hasPassed = info.fidelity ? info.fidelity === "passed" : GATED_FAMILIES.includes(info.family ?? "");
   const reuse = settings.reuse ?? (hasPassed ? "suffix" : "exact");
   return { ...settings, budget, reserve, reuse, shape: settings.shape ?? info.cost };

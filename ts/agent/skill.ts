@@ -4,10 +4,12 @@ import { ClmError } from "../support/errors.js";
 import { readTextFile, withPlainLineEnds } from "../support/text-file.js";
 
 /** The advice on managing a context that a run gets unless it names a skill of its own. */
-export const DEFAULT_SKILL = `# Managing your context
-- Print little: use grep, head and wc, and keep bulky data in files. Never print the whole context file.
-- Before you cut, write down what you will need: findings with exact names and numbers, files changed, what failed, what is next.
-- Text after the first change may all be computed again. So edit seldom and cut a lot at once, when a piece of work is done or the context is over half full.`;
+export const DEFAULT_SKILL = `# How to work
+- Print little, and keep bulky data in files. Never print the whole context file.
+- Before you cut, note what you will need: exact names and numbers, files changed, what failed, what is next.
+- An edit makes later text be computed again. So edit seldom, and cut a lot at once.
+- Never add or subtract in your head. Write the sum for bash to work out: echo $((12 + 30 - 4))
+- Only commands change files. Before you finish, run every command that the task calls for, such as sed -i, mv or rm.`;
 
 /** Generators put a banner, which is an HTML comment, above it. */
 const FRONT_MATTER =

@@ -7,7 +7,7 @@ import { renderTurns } from "../context/context-file.js";
 import { reviewEdit } from "../context/edits.js";
 import { CONTEXT_FILE, type Exchange } from "../context/exchange.js";
 import { type Measure, Meter } from "../context/meter.js";
-import { planRollback } from "../context/overflow.js";
+import { planRollback, workableSize } from "../context/overflow.js";
 import { applyPatch, makePatch } from "../context/patch.js";
 import { describeCall, type Turn, textOf, wellFormed } from "../context/turns.js";
 import { branch, type ChatModel, type ChatReply } from "../models/model.js";
@@ -16,7 +16,8 @@ import type { AgentStatus, Output } from "../record/events.js";
 import type { AgentState } from "../record/state.js";
 import { runCall } from "../tools/calls.js";
 import { chatStrictly } from "../tools/strict.js";
-import { deliverInput, inputsLeft, inputsOf, mustHoldInput } from "./inputs.js";
+import { afterResult } from "./guidance.js";
+import { deliverInput, inputsLeft, inputsOf, isGuided, mustHoldInput } from "./inputs.js";
 import { countdown, cutOffNote, gauge, heldInputNote, nudge, receipt, reminder } from "./notices.js";
 import type { AgentScope, Aside, RunScope } from "./scope.js";
 import { Subagents } from "./subagents.js";
@@ -218,10 +219,15 @@ export class Agent implements AgentScope {
 
     const size = (await this.measure(contextWith(footerWith(null, state.limit)))).tokens;
     const largestOutput = Math.max(...state.outputsAfter(size, edit));
-    const advice =
-      run.settings.reminders && reminder(size, state.gauge, state.limit, largestOutput, run.settings);
-    const isHeld = output.ready && (await mustHoldInput(this, contextWith(footerWith(advice, size))));
-    const footer = footerWith(isHeld ? heldInputNote(run.settings) : advice, size);
+    const left = inputsLeft(this);
+    // Inputs wait for room, and a guided model is told when to make it.
+    const reminds = run.settings.reminders && !(isGuided(this) && size <= workableSize(state.limit));
+    const advice = reminds && reminder(size, state.gauge, state.limit, largestOutput, run.settings);
+    const isFull =
+      (output.ready || isGuided(this)) && (await mustHoldInput(this, contextWith(footerWith(advice, size))));
+    const footer = isGuided(this)
+      ? footerWith(left === 0 && advice, size) + afterResult(this, output, left, isFull)
+      : footerWith(isFull ? heldInputNote(run.settings) : advice, size);
     run.emit({
       type: "result",
       agent: state.id,
@@ -229,16 +235,13 @@ export class Agent implements AgentScope {
       size,
       edit,
       reported: news.reported,
-      ...(isHeld && { isInputHeld: true }),
+      ...(isFull && output.ready && { isInputHeld: true }),
     });
   }
 
   async #nudge(): Promise<void> {
     const { run, state } = this;
-    const text = [
-      nudge(state.lastReply, run.settings, inputsOf(this).length > 0),
-      countdown(state.left.steps),
-    ]
+    const text = [nudge(state.lastReply, run.settings, inputsLeft(this) > 0), countdown(state.left.steps)]
       .filter(Boolean)
       .join("\n");
     run.emit({ type: "notice", agent: state.id, text });

@@ -10,11 +10,11 @@ import { faultOf } from "./stall.js";
 const ANNOUNCED_STEPS = 3;
 const LISTED_COMMANDS = 8;
 
-/** The order to make room. A small model follows it only if it spells out the command. */
-function shrinkOrder({ ctx }: Settings, when: string): string {
-  return ctx
-    ? `Shrink your context ${when}: ctx note 'FACTS TO KEEP' && ctx drop old`
-    : `Shrink $LIVE_CTX ${when}.`;
+/** The order to make room. It describes the command, since a small model would copy a placeholder as it stands. */
+function shrinkOrder({ ctx, wording }: Settings, when: string): string {
+  if (!ctx) return `Shrink $LIVE_CTX ${when}.`;
+  if (wording < 3) return `Shrink your context ${when}: ctx note 'FACTS TO KEEP' && ctx drop old`;
+  return `Shrink your context ${when}. Call bash with ctx note, followed in quotes by the facts so far that the task needs, and then && ctx drop old`;
 }
 
 /** The end of every result. */
@@ -54,7 +54,7 @@ export function reminder(
   return `[Your context is over ${25 * quarter(size)}% full.${advice[quarter(size) - 1]}]`;
 }
 
-/** Why the input that was asked for does not come. */
+/** Why the next input does not come. */
 export function heldInputNote(settings: Settings): string {
   return `[No room for the next operation. ${shrinkOrder(settings, "first")} Then ask again.]`;
 }
@@ -76,9 +76,9 @@ export function cutOffNote(cause: NonNullable<Output["cutOff"]>, { commandSecond
 }
 
 /** The answer to a reply without a tool call. */
-export function nudge(reply: ReplyEvent | null, settings: Settings, hasInputs: boolean): string {
+export function nudge(reply: ReplyEvent | null, settings: Settings, awaitsInput: boolean): string {
   const fault = reply ? faultOf(reply, settings).fault : "called no tool";
-  if (hasInputs)
+  if (awaitsInput)
     return `[Your reply ${fault}. Call bash to go on. For the next operation, run: echo ${READY_MARKER}]`;
   const finish = settings.openEnded
     ? ""

@@ -4,6 +4,10 @@ import { FINISH_MARKER, READY_MARKER } from "./markers.js";
 import type { RunScope } from "./scope.js";
 
 function finishing({ settings, inputs }: RunScope): string {
+  if (inputs.length > 0 && settings.guided) {
+    return `Operations arrive one at a time, as user messages. They are in no file: read them with your own eyes. For the next one, run this as a statement of its own:
+echo ${READY_MARKER}`;
+  }
   if (inputs.length > 0) {
     return `Operations arrive one at a time, as user messages. When you have dealt with one, run this as a statement of its own, and the next arrives; after the last, the run ends:
 echo ${READY_MARKER}`;

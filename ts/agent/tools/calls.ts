@@ -62,9 +62,10 @@ function withSignals(output: Output, command: string, printed: string, scope: Ag
   const mayFinish = !run.settings.openEnded || state.start.parent;
   const finish = mayFinish ? findEcho(FINISH_MARKER, command, printed) : null;
   const wait = findEcho(WAIT_MARKER, command, printed);
-  const asks = inputsOf(scope).length > 0 && command.includes(READY_MARKER);
-  const ready = asks && output.exitCode === 0 && findEcho(READY_MARKER, command, printed) !== null;
   const left = inputsLeft(scope);
+  const mayAsk = run.settings.guided ? left > 0 : inputsOf(scope).length > 0;
+  const asks = mayAsk && command.includes(READY_MARKER);
+  const ready = asks && output.exitCode === 0 && findEcho(READY_MARKER, command, printed) !== null;
   const notes = [
     finish &&
       left > 0 &&
