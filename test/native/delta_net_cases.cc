@@ -32,7 +32,7 @@ struct DeltaTwins : Twins {
 };
 
 // Segments shorter than the window, ending at and past a chunk, and more chunks than there are stages.
-void raggedSteps(const Config& config) {
+void raggedStates(const Config& config) {
   DeltaTwins twins(config);
   Sequence a, b, c, d;
   twins.extend(a, 195);
@@ -54,13 +54,13 @@ void raggedSteps(const Config& config) {
 }
 
 const Case ratio1("DeltaNet: one value head for each key head",
-                  [] { raggedSteps(rawOutput(hybridConfig(3, 1))); });
+                  [] { raggedStates(rawOutput(hybridConfig(3, 1))); });
 const Case ratio2("DeltaNet: two value heads for each key head",
-                  [] { raggedSteps(rawOutput(hybridConfig(2, 2))); });
+                  [] { raggedStates(rawOutput(hybridConfig(2, 2))); });
 const Case ratio3("DeltaNet: three value heads for each key head",
-                  [] { raggedSteps(rawOutput(hybridConfig(2, 3))); });
+                  [] { raggedStates(rawOutput(hybridConfig(2, 3))); });
 const Case ratio5("DeltaNet: more value heads for a key head than warps",
-                  [] { raggedSteps(rawOutput(hybridConfig(1, 5))); });
+                  [] { raggedStates(rawOutput(hybridConfig(1, 5))); });
 
 const Case gatedNorm("DeltaNet: the gated norm", [] {
   DeltaTwins twins(hybridConfig(1, 2));

@@ -145,8 +145,8 @@ void attendWithDrafts(Heads heads, bool gated) {
   }
 }
 
-const Case group6("drafts: attention at head size 256, groups of 6",
-                  [] { attendWithDrafts({256, 1, 6, 64}, true); });
+const Case draftGroup6("drafts: attention at head size 256, groups of 6",
+                       [] { attendWithDrafts({256, 1, 6, 64}, true); });
 const Case group2("drafts: attention at head size 128, groups of 2",
                   [] { attendWithDrafts({128, 2, 2, 128}, false); });
 const Case group19("drafts: attention at head size 64, groups of 19",

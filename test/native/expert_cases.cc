@@ -65,7 +65,7 @@ const Case ties("experts: of equal scores the first win, so that a few experts t
   });
 });
 
-const Case formats("experts: each format, beside a shared expert in another", [] {
+const Case expertFormats("experts: each format, beside a shared expert in another", [] {
   for (int format = 1; format <= int(Format::kQ4Offset64); format++) {
     const int rest = takesColumns(Format(format), 32) ? 32 : 64;
     checkMixture(mixtureOf(256 + rest, {3, 2, rest, 64, true, {}}, Format(format), Format(format - 1)),
@@ -73,7 +73,7 @@ const Case formats("experts: each format, beside a shared expert in another", []
   }
 });
 
-const Case model("experts: a hybrid with a plain MLP among them, through graphs", [] {
+const Case expertModel("experts: a hybrid with a plain MLP among them, through graphs", [] {
   Config config = hybridConfig(1, 2);
   config.experts = {3, 3, 32, 48, true, {2}};
   Twins twins(config);

@@ -78,11 +78,12 @@ void checkGatedProduct(int hiddenSize, int mlpSize, Format format, const std::ve
   }
 }
 
-const Case gated("products: the large gated product, with ragged tiles and more of them than blocks", [] {
-  checkGatedProduct(384, 112, Format::kBf16, {9, 193});
-  checkGatedProduct(64, 496, Format::kBf16, {450});
-  checkGatedProduct(128, 96, Format::kQ4, {260});
-});
+const Case gatedProduct("products: the large gated product, with ragged tiles and more of them than blocks",
+                        [] {
+                          checkGatedProduct(384, 112, Format::kBf16, {9, 193});
+                          checkGatedProduct(64, 496, Format::kBf16, {450});
+                          checkGatedProduct(128, 96, Format::kQ4, {260});
+                        });
 
 const Case transfers("transfers: pages and a state come back from the host, into other slots", [] {
   const Config config = hybridConfig(1, 2);

@@ -202,7 +202,7 @@ const Case narrowMasks("sampling: cuts where a mask leaves fewer tokens than k, 
   }
 });
 
-const Case lanes("sampling: lanes feed the next step while two are in flight", [] {
+const Case fedLanes("sampling: lanes feed the next step while two are in flight", [] {
   SamplingTwins twins(2100, bell);
   std::deque<std::vector<Sample>> started;
   for (int i = 0; i < 10; i++) {

@@ -157,6 +157,18 @@ CLM_DEVICE float inverseRms(float sumOfSquares, int size, float epsilon) {
   return rsqrtf(sumOfSquares / size + epsilon);
 }
 
+// That factor for a row of floats, which a block of `Threads` reads together.
+template <int Threads>
+CLM_DEVICE float inverseRmsOfRow(const float* row, int size, float epsilon, ReductionSpace& space) {
+  float squares = 0;
+#pragma unroll 4
+  for (int i = 4 * threadIdx.x; i < size; i += 4 * Threads) {
+    const Floats<4> x = load<4>(row + i);
+    squares += dot(x, x);
+  }
+  return inverseRms(reduceBlock(squares, Sum(), space), size, epsilon);
+}
+
 // The fast forms are good to about a millionth, and give 0 and 1 at the extremes.
 CLM_DEVICE float sigmoid(float x) { return fastInverse(1 + fastExp2(-kLog2e * x)); }
 CLM_DEVICE float silu(float x) { return x * sigmoid(x); }

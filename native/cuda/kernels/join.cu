@@ -41,13 +41,8 @@ __global__ void stageEmbeddingKernel(const Frame frame, const float* norm) {
   float* source = frame.memory.residual + size_t(blockIdx.x) * size;
   bf16* target = frame.memory.mixed + 2 * size_t(blockIdx.x) * size;
 
-  float squares = 0;
-  for (int i = 4 * threadIdx.x; i < size; i += 4 * kThreads) {
-    const Floats<4> x = load<4>(source + i);
-    squares += dot(x, x);
-  }
-  squares = reduceBlock(squares, Sum(), sharedMemory<ReductionSpace>());
-  const float scale = inverseRms(squares, size, frame.shape.normEpsilon);
+  const float scale =
+      inverseRmsOfRow<kThreads>(source, size, frame.shape.normEpsilon, sharedMemory<ReductionSpace>());
   for (int i = 4 * threadIdx.x; i < size; i += 4 * kThreads) {
     store(target + i, weighted(load<4>(source + i), norm + i, scale));
     store(source + i, Floats<4>{});

@@ -19,15 +19,8 @@ __global__ void normKernel(const Frame frame, const Sample* samples, const float
   const float* source = frame.memory.residual + size_t(samples ? samples[blockIdx.x].row : blockIdx.x) * size;
   bf16* target = frame.memory.normed + size_t(blockIdx.x) * size;
 
-  float squares = 0;
-#pragma unroll 4
-  for (int i = 4 * threadIdx.x; i < size; i += 4 * kThreads) {
-    const Floats<4> x = load<4>(source + i);
-    squares += dot(x, x);
-  }
-  squares = reduceBlock(squares, Sum(), sharedMemory<ReductionSpace>());
-  const float scale = inverseRms(squares, size, frame.shape.normEpsilon);
-
+  const float scale =
+      inverseRmsOfRow<kThreads>(source, size, frame.shape.normEpsilon, sharedMemory<ReductionSpace>());
   for (int i = 4 * threadIdx.x; i < size; i += 4 * kThreads) {
     Floats<4> x = load<4>(source + i);
     const Floats<4> weight = load<4>(norm + i);

@@ -5,29 +5,22 @@
 // change each time. So a thread that relies on another without a barrier reads poison or stale data.
 // An asynchronous copy poisons its target when it starts, and delivers only when it is waited for.
 
-// The fortified longjmp refuses to change stacks, and macOS hides ucontext by default.
-#undef _FORTIFY_SOURCE
-#ifdef __APPLE__
-#define _XOPEN_SOURCE 700
-#define _DARWIN_C_SOURCE
-#endif
-
-#include <setjmp.h>
-#include <ucontext.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <deque>
+#include <map>
+#include <memory>
 #include <numeric>
 #include <random>
 #include <vector>
 
+#include "context.h"
 #include "shim.h"
 
 namespace shim {
 namespace {
 
+constexpr int kMaxThreads = 1024;
 constexpr size_t kStackBytes = 64 << 10;
 constexpr size_t kCopyBytes = 16;
 
@@ -40,21 +33,28 @@ struct Copy {
 };
 
 struct Fiber {
-  jmp_buf context;
-  Waiting waiting;
+  Context context;
+  Waiting waiting = Waiting::kForNextKernel;
+  bool tookTurn;
   WarpOperation operation;
   void* operands;
   const std::function<bool()>* condition;
-  bool tookTurn;
   std::vector<Copy> copies;  // not yet delivered, oldest first
   int committedGroups = 0;
-  std::vector<char> stack;
+  std::unique_ptr<char[]> stack;
+};
+
+// One turn for each lane of a warp, in the order lane, lane + stride and so on.
+struct Round {
+  unsigned firstThread, lane, stride, turnsLeft;
+  bool ran;
 };
 
 // Fibers are made once and then run one kernel after another.
-std::deque<Fiber> fibers;
+Fiber fibers[kMaxThreads];
 Fiber* current;
-jmp_buf scheduler;
+Round round;
+Context scheduler;
 const std::function<void()>* currentKernel;
 const Region* blockMemory;
 bool blockMemoryPoisoned, startsEarly;
@@ -71,79 +71,78 @@ std::vector<unsigned> shuffled(unsigned count) {
   return order;
 }
 
-// _longjmp switches without the system call that swapcontext makes for the signal mask.
-void suspend(Waiting waiting) {
-  current->waiting = waiting;
-  if (!_setjmp(current->context)) _longjmp(scheduler, 1);
+// Finds the round's next lane that can run, and makes it the current one. After the last comes the scheduler.
+inline Context* nextTurn() {
+  while (round.turnsLeft > 0) {
+    round.turnsLeft--;
+    round.lane = (round.lane + round.stride) % kLanes;
+    threadIdx.x = round.firstThread + round.lane;
+    current = &fibers[threadIdx.x];
+    if (current->waiting == Waiting::kForNothing ||
+        (current->waiting == Waiting::kForCondition && (*current->condition)())) {
+      round.ran = true;
+      return &current->context;
+    }
+  }
+  return &scheduler;
 }
 
-__attribute__((noinline)) void resume(Fiber& fiber) {
-  current = &fiber;
-  if (!_setjmp(scheduler)) _longjmp(fiber.context, 1);
+void suspend(Waiting waiting) {
+  Fiber& fiber = *current;
+  fiber.waiting = waiting;
+  shimSwitch(&fiber.context, nextTurn());
 }
 
 void fiberMain() {
   while (true) {
-    suspend(Waiting::kForNextKernel);
     current->tookTurn = false;
     (*currentKernel)();
     require(current->tookTurn || !startsEarly,
             "a thread of a kernel that starts early never waited for its turn");
     require(current->copies.empty(), "a thread ended with copies in flight");
+    suspend(Waiting::kForNextKernel);
   }
 }
 
-void addFiber() {
-  current = &fibers.emplace_back();
-  // Unequal sizes keep the tops of the stacks in different cache sets.
-  current->stack.resize(kStackBytes + fibers.size() % 64 * 320);
-  ucontext_t start;
-  getcontext(&start);
-  start.uc_stack.ss_sp = current->stack.data();
-  start.uc_stack.ss_size = current->stack.size();
-  start.uc_link = nullptr;
-  makecontext(&start, fiberMain, 0);
-  if (!_setjmp(scheduler)) setcontext(&start);
+void createFibers(int threads) {
+  for (int thread = threads - 1; thread >= 0 && !fibers[thread].stack; thread--) {
+    // Unequal sizes keep the tops of the stacks in different cache sets.
+    const size_t bytes = kStackBytes + thread % 64 * 320;
+    fibers[thread].stack.reset(new char[bytes]);
+    createContext(&fibers[thread].context, fibers[thread].stack.get(), bytes, fiberMain);
+  }
 }
 
 // Runs a warp until it reaches a barrier, must wait for a condition, or ends. Says whether it moved at all.
 bool runWarp(unsigned warp) {
-  Fiber* lanes[kLanes];
-  for (int lane = 0; lane < kLanes; lane++) lanes[lane] = &fibers[warp * kLanes + lane];
+  Fiber* const lanes = &fibers[warp * kLanes];
   for (bool moved = false;; moved = true) {
-    const unsigned draw = generator()(), first = draw % kLanes, stride = draw / kLanes % kLanes | 1;
-    bool ran = false, held = false;
-    for (unsigned i = 0; i < kLanes; i++) {
-      const unsigned lane = (first + i * stride) % kLanes;
-      Fiber& fiber = *lanes[lane];
-      threadIdx.x = warp * kLanes + lane;
-      if (fiber.waiting == Waiting::kForNothing ||
-          (fiber.waiting == Waiting::kForCondition && (*fiber.condition)())) {
-        resume(fiber);
-        ran = true;
-      }
-      held |= fiber.waiting == Waiting::kForCondition;
-    }
-    if (!ran) return moved;
-    if (held) continue;
+    const unsigned draw = generator()();
+    round = {warp * kLanes, draw % kLanes, draw / kLanes % kLanes | 1, kLanes, false};
+    Context* first = nextTurn();
+    if (!round.ran) return moved;
+    shimSwitch(&scheduler, first);
 
-    const Fiber& leader = *lanes[0];
+    const Fiber& leader = lanes[0];
     void* operands[kLanes];
+    bool held = false, together = true;
     for (int lane = 0; lane < kLanes; lane++) {
-      const Fiber& fiber = *lanes[lane];
-      require(fiber.waiting == leader.waiting &&
-                  (fiber.waiting != Waiting::kForWarp || fiber.operation == leader.operation),
-              "the lanes of a warp did not reach the same warp-wide operation or barrier");
+      const Fiber& fiber = lanes[lane];
+      held |= fiber.waiting == Waiting::kForCondition;
+      together &= fiber.waiting == leader.waiting &&
+                  (fiber.waiting != Waiting::kForWarp || fiber.operation == leader.operation);
       operands[lane] = fiber.operands;
     }
+    if (held) continue;
+    require(together, "the lanes of a warp did not reach the same warp-wide operation or barrier");
     if (leader.waiting != Waiting::kForWarp) return true;
     leader.operation(operands);
-    for (Fiber* fiber : lanes) fiber->waiting = Waiting::kForNothing;
+    for (int lane = 0; lane < kLanes; lane++) lanes[lane].waiting = Waiting::kForNothing;
   }
 }
 
 bool allWait(int first, int count, Waiting waiting) {
-  return std::all_of(fibers.begin() + first, fibers.begin() + first + count,
+  return std::all_of(fibers + first, fibers + first + count,
                      [&](const Fiber& fiber) { return fiber.waiting == waiting; });
 }
 
@@ -170,9 +169,10 @@ void runBlock(int threads) {
 
 void runGrid(dim3 grid, int threads, size_t sharedBytes, bool early, const std::function<void()>& kernel) {
   require(threads % kLanes == 0, "a block is not made of whole warps");
-  while (int(fibers.size()) < threads) addFiber();
-  const Region memory(sharedBytes);
-  blockMemory = &memory;
+  require(threads <= kMaxThreads, "a block has too many threads");
+  createFibers(threads);
+  static std::map<size_t, Region> memoryOfSize;
+  blockMemory = &memoryOfSize.try_emplace(sharedBytes, sharedBytes).first->second;
   currentKernel = &kernel;
   startsEarly = early;
   gridDim = grid;

@@ -11,44 +11,56 @@ using shim::require;
 namespace clm::gpu {
 namespace {
 
-// The 128-byte swizzle: address bits 7 to 9 flip bits 4 to 6.
-bf16& swizzled(size_t address) {
-  bf16* place = static_cast<bf16*>(shim::sharedMemory(0)) + (address ^ (address >> 7 & 7) << 4) / 2;
-  require(shim::isShared(place, 2), "a swizzled access leaves shared memory");
-  return *place;
+// The 128-byte swizzle: address bits 7 to 9 flip bits 4 to 6. So it moves whole chunks of eight values.
+constexpr int kChunk = 8;
+
+bf16* swizzled(size_t address) {
+  bf16* chunk = static_cast<bf16*>(shim::sharedMemory(0)) + (address ^ (address >> 7 & 7) << 4) / 2;
+  require(shim::isShared(chunk, 2 * kChunk), "a swizzled access leaves shared memory");
+  return chunk;
 }
 
 std::multimap<Barrier*, std::function<void()>> tilesInFlight;
 
-// An element of the matrix that a descriptor names: `depth` runs along the sum, and `index` across it.
-float described(uint64_t descriptor, bool depthMajor, size_t index, size_t depth) {
+// Reads `count` indices from `first` of the matrix that a descriptor names, as matrix[depth][index - first].
+// `depth` runs along the sum, and `index` across it.
+template <int Width>
+void readDescribed(float (&matrix)[16][Width], uint64_t descriptor, bool depthMajor, int first, int count) {
   const size_t start = (descriptor & 0x3fff) * 16, leading = (descriptor >> 16 & 0x3fff) * 16,
                stride = (descriptor >> 32 & 0x3fff) * 16;
   require(descriptor >> 62 == 1, "a descriptor names another swizzle");
-  return toFloat(swizzled(
-      start + (depthMajor ? index / 8 * stride + index % 8 * 128 + depth * 2
-                          : index / 64 * leading + index % 64 * 2 + depth / 8 * stride + depth % 8 * 128)));
+  for (int depth = 0; depth < 16; depth += depthMajor ? kChunk : 1) {
+    for (int index = first; index < first + count; index += depthMajor ? 1 : kChunk) {
+      const bf16* chunk = swizzled(start + (depthMajor ? index / 8 * stride + index % 8 * 128 + depth * 2
+                                                       : index / 64 * leading + index % 64 * 2 +
+                                                             depth / 8 * stride + depth % 8 * 128));
+      for (int i = 0; i < kChunk; i++)
+        (depthMajor ? matrix[depth + i][index - first] : matrix[depth][index - first + i]) =
+            toFloat(chunk[i]);
+    }
+  }
 }
 
 using WarpProduct = std::array<GroupProduct, kLanes>;
 
 void multiply(const WarpProduct& lanes, int warp) {
   const GroupProduct& product = lanes[0];
-  float left[16][16], right[16][256], sums[16][256] = {};
+  float left[16][16], right[16][256], sums[16][256];  // both factors by depth
+  if (!product.leftPairs) readDescribed(left, product.left, true, warp % 4 * 16, 16);
+  readDescribed(right, product.right, !product.rowMajor, 0, product.cols);
   for (int lane = 0; lane < kLanes; lane++) {
     require(lanes[lane].right == product.right && lanes[lane].left == product.left,
             "lanes give different descriptors");
-    for (int i = 0; i < 8; i++) {
+    for (int i = 0; product.leftPairs && i < 8; i++) {
       const int row = lane / 4 + i / 2 % 2 * 8, depth = lane % 4 * 2 + i % 2 + i / 4 * 8;
-      left[row][depth] = product.leftPairs ? toFloat(bf16(lanes[lane].leftPairs[i / 2] >> i % 2 * 16))
-                                           : described(product.left, true, warp % 4 * 16 + row, depth);
+      left[depth][row] = toFloat(bf16(lanes[lane].leftPairs[i / 2] >> i % 2 * 16));
     }
   }
-  for (int depth = 0; depth < 16; depth++) {
-    for (int col = 0; col < product.cols; col++)
-      right[depth][col] = described(product.right, !product.rowMajor, col, depth);
-    for (int row = 0; row < 16; row++) {
-      for (int col = 0; col < product.cols; col++) sums[row][col] += left[row][depth] * right[depth][col];
+  for (int row = 0; row < 16; row++) {
+    for (int col = 0; col < product.cols; col++) {
+      float sum = 0;
+      for (int depth = 0; depth < 16; depth++) sum += left[depth][row] * right[depth][col];
+      sums[row][col] = sum;
     }
   }
   for (int lane = 0; lane < kLanes; lane++) {
@@ -90,10 +102,11 @@ void copyTile(void* shared, const TileMap& map, int tile, int lowered, int bytes
   tilesInFlight.emplace(&barrier, [=, &barrier] {
     const bf16* source = map.first + tile * map.tileStride;
     for (int row = 0; row < map.rows; row++) {
-      for (int col = 0; col < map.cols; col++) {
-        swizzled(start + (col / 64 * map.rows + row) * 128 + col % 64 * 2) =
-            row < lowered || row - lowered >= map.sourceRows ? 0
-                                                             : source[(row - lowered) * map.rowStride + col];
+      const bool outside = row < lowered || row - lowered >= map.sourceRows;
+      for (int col = 0; col < map.cols; col += kChunk) {
+        bf16* chunk = swizzled(start + (col / 64 * map.rows + row) * 128 + col % 64 * 2);
+        for (int i = 0; i < kChunk; i++)
+          chunk[i] = outside ? 0 : source[(row - lowered) * map.rowStride + col + i];
       }
     }
     arriveAt(barrier);

@@ -60,7 +60,9 @@ float element(const uint32_t* pairs, int i) { return toFloat(bf16(pairs[i / 2] >
 
 // "Matrix Fragments for mma.m16n8k16 with floating point type".
 void multiply(void* const* operands) {
-  float a[16][16], b[16][8], sums[16][8] = {};
+  using Row = float __attribute__((vector_size(8 * sizeof(float))));
+  float a[16][16];
+  Row b[16], sums[16] = {};
   for (int lane = 0; lane < kLanes; lane++) {
     const Product& own = *static_cast<Product*>(operands[lane]);
     const int group = lane >> 2, member = lane % 4;
@@ -71,9 +73,7 @@ void multiply(void* const* operands) {
     for (int i = 0; i < 4; i++) b[member * 2 + (i & 1) + (i >= 2 ? 8 : 0)][group] = element(own.b, i);
   }
   for (int row = 0; row < 16; row++) {
-    for (int k = 0; k < 16; k++) {
-      for (int col = 0; col < 8; col++) sums[row][col] += a[row][k] * b[k][col];
-    }
+    for (int k = 0; k < 16; k++) sums[row] += a[row][k] * b[k];
   }
   for (int lane = 0; lane < kLanes; lane++) {
     const int group = lane >> 2, member = lane % 4;

@@ -97,6 +97,22 @@ bool isPinned(const void* pointer, size_t bytes) {
          (after != registered.begin() && first + bytes <= std::prev(after)->first + std::prev(after)->second);
 }
 
+// Fills mapped pages with 0xff. Most of a large allocation is never touched, so it gets copies of one file.
+void poison(char* pages, size_t bytes) {
+  constexpr size_t kFileBytes = 1 << 20;
+  static FILE* const file = [] {
+    FILE* made = tmpfile();
+    const std::vector<char> ones(kFileBytes, char(0xff));
+    shim::require(made && fwrite(ones.data(), kFileBytes, 1, made) && !fflush(made), "no temporary file");
+    return made;
+  }();
+  for (; bytes >= kFileBytes; bytes -= kFileBytes, pages += kFileBytes) {
+    void* copy = mmap(pages, kFileBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, fileno(file), 0);
+    shim::require(copy != MAP_FAILED, "the host is out of memory");
+  }
+  memset(pages, 0xff, bytes);
+}
+
 }  // namespace
 
 struct ShimGraph {
@@ -133,7 +149,7 @@ Region::Region(size_t bytes) : size_(bytes) {
   mapping_ = static_cast<char*>(mapping);
   require(usable == 0 || mprotect(mapping_ + page, usable, PROT_READ | PROT_WRITE) == 0,
           "the host is out of memory");
-  memset(mapping_ + page, 0xff, usable);
+  poison(mapping_ + page, usable);
   data_ = mapping_ + page + usable - aligned;
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 using shim::counters;
 
-const Case graphs("runtime: one graph serves a batch size while its contexts grow", [] {
+const Case oneGraph("runtime: one graph serves a batch size while its contexts grow", [] {
   Twins twins(denseConfig({64, 1, 1, 64}));
   std::vector<Sequence> sequences(4);
   for (int i = 0; i < 4; i++) twins.extend(sequences[i], 60 + i);
