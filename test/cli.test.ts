@@ -12,17 +12,22 @@ const json = async (...args) => JSON.parse((await clm(...args, "--json")).stdout
 const folder = mkdtempSync(join(tmpdir(), "clm-cli-"));
 afterAll(() => rmSync(folder, { recursive: true }));
 
-test.skipIf(!realModel)(
-  "the demo answers before and after each edit, and suffix moves what exact computes (needs the hub)",
-  async () => {
-    const { stages } = await json("demo");
-    const ports = stages.map(({ replies }) => replies.map(({ answer }) => /\d{4}/.exec(answer)?.[0]).join());
-    expect(ports).toEqual(["7421,7421", "7421,7421", "9090,9090"]);
-    const [exact, suffix] = stages[1].replies.map(({ usage }) => usage);
-    expect(suffix.computedTokens).toBeLessThan(exact.computedTokens / 10);
-    expect(suffix.movedTokens + suffix.computedTokens).toBe(exact.computedTokens);
-  },
-);
+function expectMoved(stages): void {
+  const [exact, suffix] = stages[1].replies.map(({ usage }) => usage);
+  expect(suffix.computedTokens).toBeLessThan(exact.computedTokens / 10);
+  expect(suffix.movedTokens + suffix.computedTokens).toBe(exact.computedTokens);
+}
+
+test("in the demo, suffix moves what exact computes", async () => {
+  expectMoved((await json("demo", "--model", "random:tiny-dense", "--threads", "1")).stages);
+});
+
+test.skipIf(!realModel)("the demo answers before and after each edit (needs the hub)", async () => {
+  const { stages } = await json("demo");
+  const ports = stages.map(({ replies }) => replies.map(({ answer }) => /\d{4}/.exec(answer)?.[0]).join());
+  expect(ports).toEqual(["7421,7421", "7421,7421", "9090,9090"]);
+  expectMoved(stages);
+});
 
 test("an error is one line with its code, and a failing status", async () => {
   await expect(clm("demo", "--model", "random:huge")).rejects.toMatchObject({
@@ -81,7 +86,18 @@ test("bench model and bench kernels time every point", async () => {
   expect(rows.map(({ batch, length }) => `${batch}x${length}`)).toEqual(["1x30", "3x30", "1x100", "3x100"]);
   expect(rows.every((row) => row.prefillTokensPerSecond > 0 && row.decodeTokensPerSecond > 0)).toBe(true);
 
-  const kernels = await json("bench", "kernels", "--model", "random:tiny", "--length", "130", "--batch", "2");
+  const kernels = await json(
+    "bench",
+    "kernels",
+    "--model",
+    "random:tiny",
+    "--length",
+    "130",
+    "--batch",
+    "2",
+    "--threads",
+    "1",
+  );
   expect(new Set(kernels.rows.map(({ kernel }) => kernel)).size).toBe(7);
   expect(kernels.rows.every((row) => row.microseconds > 0 && row.shareOfCeiling > 0)).toBe(true);
 });

@@ -7,10 +7,10 @@ import { realModel } from "../support/hub.js";
 import { FINISH, type Move, replyFor } from "./script.js";
 import { hasBubblewrap, only, play, printTokens } from "./support.js";
 
-describe.skipIf(!realModel || !hasBubblewrap)("with the real model from the hub, and bubblewrap", () => {
+describe.skipIf(!hasBubblewrap)("with the real model or a tiny one, and bubblewrap", () => {
   let engine: Engine;
   beforeAll(async () => {
-    engine = await createEngine({ model: realModel ?? "", device: "cpu", threads: 1 });
+    engine = await createEngine({ model: realModel ?? "random:tiny-dense", device: "cpu", threads: 1 });
   });
   afterAll(() => engine.close());
 
@@ -25,7 +25,7 @@ describe.skipIf(!realModel || !hasBubblewrap)("with the real model from the hub,
       seed: 1,
     });
     expect(["completed", "step_limit"]).toContain(status);
-    expect(only(events, "run")[0].settings.budget).toBe(8192);
+    expect(only(events, "run")[0].settings.budget).toBe(realModel ? 8192 : 32_768);
     expect(usage).toMatchObject({ estimated: false, flopsRule: "computed-tokens" });
   });
 

@@ -155,13 +155,14 @@ export class Harness {
       assert(state.holds === counted.holds && state.keepers.length === counted.keeps);
       assert(counted.holds + counted.keeps > 0);
     }
-    const pageIds = [...holds.keys()].filter((page) => holds[page] + keeps[page] > 0);
+    const pageIds: number[] = [];
+    for (let page = 0; page < holds.length; page++) if (holds[page] + keeps[page] > 0) pageIds.push(page);
     const ids = [...pageIds, ...[...states.live].flatMap((state) => state.ids)];
     assert.equal(new Set(ids).size, ids.length, "a block has two uses");
     assert.equal(blocks.free, blocks.total - ids.length);
 
     const stats = this.cache.memory.stats();
-    const heldPages = holds.filter((count) => count > 0).length;
+    const heldPages = pageIds.filter((page) => holds[page] > 0).length;
     const heldStates = [...states.live].filter((state) => state.holds > 0).length;
     assert.deepEqual(
       [stats.pages.held, stats.pages.evictable, stats.states.held, stats.states.evictable],

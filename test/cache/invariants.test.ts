@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { reusePolicies } from "../../ts/cache/reuse/policy.js";
 import { randomIds } from "../support/random.js";
+import { sized } from "../support/size.js";
 import { Harness } from "./harness.js";
 import { scriptedDrafter } from "./scripted-drafter.js";
 import { coldReply } from "./simulated-device.js";
@@ -178,9 +179,10 @@ test("every request gets its own text, exact replies equal cold ones, no state g
     exactPrefills: 0,
     accepted: 0,
   };
+  const RUNS = sized(60, 250);
   await fc.assert(
     fc.asyncProperty(scenario, (setup) => play(setup, seen)),
-    { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 250), endOnFailure: true },
+    { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? RUNS), endOnFailure: true },
   );
-  for (const count of Object.values(seen)) expect(count).toBeGreaterThan(20);
+  for (const count of Object.values(seen)) expect(count).toBeGreaterThan(0.08 * RUNS);
 });

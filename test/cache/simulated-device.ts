@@ -12,9 +12,12 @@ const VOCABULARY = 50;
 const choose = (hash, seed, position) => (mix(mix(hash, seed), position) >>> 0) % VOCABULARY;
 
 function records(words: Int32Array, width: number): number[][] {
-  return Array.from({ length: words.length / width }, (_, i) => [
-    ...words.subarray(i * width, (i + 1) * width),
-  ]);
+  const all: number[][] = [];
+  for (let i = 0; i < words.length; i++) {
+    if (i % width === 0) all.push([]);
+    all[all.length - 1].push(words[i]);
+  }
+  return all;
 }
 
 /** What an empty cache replies. */
@@ -69,9 +72,9 @@ export class SimulatedDevice {
     const draws = new Int32Array(samples.length * 42);
     const drawnAt = new Map();
     for (const [i, [row, lane, position, seed, , , , , , , mask]] of samples.entries()) {
-      const { hash, tokens } = seenAt.get(row);
-      assert.equal(position, tokens.length);
-      if (!this.contexts.has(seed)) this.contexts.set(seed, tokens);
+      const { hash, length, tokenAt } = seenAt.get(row);
+      assert.equal(position, length);
+      if (!this.contexts.has(seed)) this.contexts.set(seed, Array.from({ length }, tokenAt));
       let token = choose(hash, seed, position);
       while (mask >= 0 && !((step.samples.masks[mask + (token >> 5)] >> token) & 1))
         token = (token + 1) % VOCABULARY;
@@ -95,10 +98,27 @@ export class SimulatedDevice {
     return kind === "keys" ? this.geometry.pageTokens : this.geometry.originsPerPage;
   }
 
-  #read(kind, slot) {
-    const index = Math.floor(slot / this.#perPage(kind));
+  #cells(kind, index) {
     assert(this.#blocks[index].kind === kind && !this.#late.has(index));
-    return this.#blocks[index].cells[slot % this.#perPage(kind)];
+    return this.#blocks[index].cells;
+  }
+
+  #read(kind, slot) {
+    return this.#cells(kind, Math.floor(slot / this.#perPage(kind)))[slot % this.#perPage(kind)];
+  }
+
+  /** The hash of the first `length` keys of a page table. */
+  #attend(pages: Int32Array, length: number): number {
+    const { pageTokens } = this.geometry;
+    let seen = 0;
+    for (let first = 0; first < length; first += pageTokens) {
+      const cells = this.#cells("keys", pages[first / pageTokens]);
+      for (let i = 0; i < pageTokens && first + i < length; i++) {
+        if (cells[i].position !== first + i) assert.fail("a key is turned to another position");
+        seen = mix(seen, cells[i].hash);
+      }
+    }
+    return seen;
   }
 
   #write(kind, slot, cell) {
@@ -119,7 +139,7 @@ export class SimulatedDevice {
   #readState(blocks: number[]): number {
     const { cells: state } = this.#blocks[blocks[0]];
     for (const [part, block] of blocks.entries())
-      assert.deepEqual(this.#blocks[block], { kind: `part ${part}`, cells: state });
+      assert(this.#blocks[block].kind === `part ${part}` && this.#blocks[block].cells === state);
     return state;
   }
 
@@ -171,33 +191,24 @@ export class SimulatedDevice {
       const hasDrafts = decodes && rows > 1;
       assert(!hasDrafts || own.every(([at]) => at === firstRow + rows - 1), "a state is saved among drafts");
       assert(!hasDrafts || own.length <= 1);
-      let seen = 0;
-      const tokens = [];
-      for (let i = 0; i < position + rows; i++) {
-        if (i >= position) {
-          const row = firstRow + i - position;
-          assert(pass.tokens[row] >= 0 || decodes, "a prompt takes a drawn token");
-          const token = pass.tokens[row] < 0 ? this.#lanes[-1 - pass.tokens[row]] : pass.tokens[row];
-          if (stateBlocks > 0) state = mix(state, token);
-          for (const [at, target] of own) {
-            if (at !== row) continue;
-            const blocks = this.#stateBlocks(pass, target);
-            if (hasDrafts) withheld.push({ firstRow, rows, blocks });
-            else this.#writeState(blocks, state);
-          }
-          this.#write("keys", slot(i), {
-            token,
-            hash: mix(mix(seen, state), token),
-            position: i,
-            computedAt: i,
-          });
+      let seen = this.#attend(pass.tables.subarray(table), position);
+      const tokenAt = (_, i) => this.#read("keys", slot(i)).token;
+      for (let i = position; i < position + rows; i++) {
+        const row = firstRow + i - position;
+        assert(pass.tokens[row] >= 0 || decodes, "a prompt takes a drawn token");
+        const token = pass.tokens[row] < 0 ? this.#lanes[-1 - pass.tokens[row]] : pass.tokens[row];
+        if (stateBlocks > 0) state = mix(state, token);
+        for (const [at, target] of own) {
+          if (at !== row) continue;
+          const blocks = this.#stateBlocks(pass, target);
+          if (hasDrafts) withheld.push({ firstRow, rows, blocks });
+          else this.#writeState(blocks, state);
         }
-        const cell = this.#read("keys", slot(i));
-        assert(cell.position === i, "a key is turned to another position");
-        seen = mix(seen, cell.hash);
-        tokens.push(cell.token);
-        if (i === position + rows - 1 || (hasDrafts && i >= position))
-          seenAt.set(firstRow + i - position, { hash: seen, tokens: [...tokens], state });
+        const hash = mix(mix(seen, state), token);
+        this.#write("keys", slot(i), { token, hash, position: i, computedAt: i });
+        seen = mix(seen, hash);
+        if (i === position + rows - 1 || hasDrafts)
+          seenAt.set(row, { hash: seen, length: i + 1, tokenAt, state });
       }
     }
     return { seenAt, withheld };

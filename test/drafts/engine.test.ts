@@ -4,6 +4,7 @@ import { describe, expect, test, vi } from "vitest";
 import { tinyEngine } from "../engine/support.js";
 import { scratchEngine, scratchFolder } from "../model/scratch.js";
 import { randomIds } from "../support/random.js";
+import { sized } from "../support/size.js";
 import { writeWithMtp } from "./mtp-checkpoints.js";
 
 vi.stubEnv("CLM_FLAT_STEP_COSTS", "1");
@@ -84,7 +85,11 @@ describe.each([
           const namespace = `round ${round++}`;
           expect(await play(on, reuse, asks, namespace)).toEqual(await play(off, reuse, asks, namespace));
         }),
-        { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 8), endOnFailure: true },
+        {
+          seed: Number(process.env.SEED ?? 1),
+          numRuns: Number(process.env.RUNS ?? sized(2, 8)),
+          endOnFailure: true,
+        },
       );
       const { draftedTokens, acceptedTokens } = on.stats().totals;
       expect(Math.min(acceptedTokens, draftedTokens - acceptedTokens)).toBeGreaterThan(10);

@@ -5,10 +5,11 @@ import { expect, test } from "vitest";
 import { tinyCheckpoint } from "../../bench/support/tiny-checkpoints.js";
 import { Random } from "../../ts/support/random.js";
 import { randomIds } from "../support/random.js";
+import { sized } from "../support/size.js";
 import { expectSame, GREEDY, tinyEngine } from "./support.js";
 
 const SEED = Number(process.env.SEED ?? 1);
-const TURNS = Number(process.env.RUNS ?? 14);
+const TURNS = Number(process.env.RUNS ?? sized(5, 14));
 const POLICIES = ["suffix", "exact", "suffix", "paper", "suffix", "exact"] as const;
 const unlessAborted = (error) => expect(error.code).toBe("ABORTED");
 

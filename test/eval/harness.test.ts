@@ -15,12 +15,13 @@ import {
 import { STRATEGY_NAMES } from "../../ts/index.js";
 import { lastText } from "../agent/script.js";
 import { hasBubblewrap, sizeOf, tempFolder } from "../agent/support.js";
+import { FULL } from "../support/size.js";
 import { attempt, SMALL } from "./support.js";
 
 describe.each(TASK_NAMES)("%s", (task) => {
   const highest = () => contextBench({ tasks: [task], levels: levelsOf(task).slice(-1) })[0];
 
-  test("at the paper's highest pressure, the ideal policy scores 100% within 32K", async () => {
+  test.runIf(FULL)("at the paper's highest pressure, the ideal policy scores 100% within 32K", async () => {
     const problem = highest();
     const { score, status, inputs, requests } = await attempt(problem, idealPolicy(task));
     expect(problem.pressure).toBeGreaterThan(7);

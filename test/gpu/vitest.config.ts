@@ -2,5 +2,10 @@
 import { defineConfig } from "vitest/config";
 
 export default defineConfig({
-  test: { include: ["test/gpu/*.check.ts", "test/engine/*.test.ts"], testTimeout: 0, hookTimeout: 0 },
+  test: {
+    include: ["test/gpu/*.check.ts", "test/engine/*.test.ts"],
+    testTimeout: 0,
+    hookTimeout: 0,
+    env: { CLM_TEST_FULL: "1" },
+  },
 });

@@ -2,6 +2,7 @@ import { expect, test, vi } from "vitest";
 import { createEngine } from "../../ts/index.js";
 import { tinyEngine } from "../engine/support.js";
 import { failure } from "../model/scratch.js";
+import { sized } from "../support/size.js";
 import { scriptedModel } from "../text/scripted.js";
 import { dense, QUESTION } from "../text/support.js";
 import { variedSchema } from "./schemas.js";
@@ -22,10 +23,14 @@ async function ask(request, on = engine) {
   return await context.chat({ ...DRAWING, ...request });
 }
 
-test("on random weights, the replies to 200 varied schemas validate", { timeout: 300_000 }, async () => {
+const SCHEMAS = sized(24, 200);
+
+test(`on random weights, the replies to ${SCHEMAS} varied schemas validate`, {
+  timeout: 300_000,
+}, async () => {
   let [next, finished] = [0, 0];
   const client = async () => {
-    for (let seed = next++; seed < 200; seed = next++) {
+    for (let seed = next++; seed < SCHEMAS; seed = next++) {
       const schema = variedSchema(seed);
       const { message, finishReason } = await ask({ ...asFormat(schema), seed, maxTokens: 400 }).catch(
         (error) => {
@@ -40,7 +45,7 @@ test("on random weights, the replies to 200 varied schemas validate", { timeout:
     }
   };
   await Promise.all(Array.from({ length: 8 }, client));
-  expect(finished).toBeGreaterThan(170);
+  expect(finished).toBeGreaterThan(0.85 * SCHEMAS);
 });
 
 test.each(["qwen3", "hybrid-1"])("%s makes a valid call whenever one is required", async (name) => {
@@ -55,7 +60,7 @@ test.each(["qwen3", "hybrid-1"])("%s makes a valid call whenever one is required
     type: "function",
     function: { name, parameters: schema },
   }));
-  for (let seed = 0; seed < 10; seed++) {
+  for (let seed = 0; seed < sized(3, 10); seed++) {
     const { message, finishReason } = await ask({ tools, toolChoice: "required", seed }, own);
     expect([finishReason, message.tool_calls.length]).toEqual(["tool_calls", 1]);
     expect(faultOf(schema, JSON.parse(message.tool_calls[0].function.arguments))).toBe(null);

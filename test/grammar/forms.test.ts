@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { createEngine } from "../../ts/index.js";
 import { scratchCheckpoint } from "../model/scratch.js";
+import { sized } from "../support/size.js";
 import {
   codecOf,
   hasPublishedTemplates,
@@ -63,7 +64,7 @@ test.each(FORMS)(
     const cases = Object.entries(KINDS).flatMap(([kind, fields]) =>
       (each.reasons ? [false, true] : [false]).flatMap((thinking) =>
         // A reply that need not call does so only by chance, so it gets more tries.
-        (kind === "strict" ? [1, 2, 3, 4, 5, 6, 7, 8] : [1, 2, 3]).map((seed) => {
+        (kind === "strict" ? [1, 2, 3, 4, 5, 6, 7, 8] : sized([1], [1, 2, 3])).map((seed) => {
           // Random weights need leading: into reasoning and out of it, or into a call and to the end.
           const leads =
             kind === "strict" ? { [opener]: 7, [stopIds[0]]: 6 } : { [controls.get("<think>")]: 40 };

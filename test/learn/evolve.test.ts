@@ -12,6 +12,7 @@ import type { ChatRequest } from "../../ts/text/chat.js";
 import { lastText, scripted } from "../agent/script.js";
 import { tempFolder } from "../agent/support.js";
 import { SMALL } from "../eval/support.js";
+import { FULL } from "../support/size.js";
 import { filesIn, problems, says, skill, world } from "./evolve-support.js";
 
 const BEST = skill(100, 100);
@@ -19,35 +20,42 @@ const isIn = (set: string) => (request: ChatRequest) =>
   JSON.stringify(request.messages).includes(`${set}-set`);
 const stateIn = (out: string) => JSON.parse(fs.readFileSync(path.join(out, "evolution.json"), "utf8"));
 
-test("at the paper's sizes it picks the truly best skill under noise, and shows both scores", async () => {
-  const best = skill(85, 100);
-  const { options } = world([
-    skill(55, 100),
-    skill(10, 20),
-    skill(45, 50),
-    skill(20, 300),
-    skill(70, 200),
-    best,
-    skill(60, 60),
-  ]);
-  const { screens, candidates, patience, repeats, ...rest } = options;
-  const sets = {
-    train: problems("train", 102),
-    development: problems("development", 102),
-    test: () => problems("test", 102),
-  };
-  const evolution = await evolve({ ...rest, ...sets });
+test.runIf(FULL)(
+  "at the paper's sizes it picks the truly best skill under noise, and shows both scores",
+  async () => {
+    const best = skill(85, 100);
+    const { options } = world([
+      skill(55, 100),
+      skill(10, 20),
+      skill(45, 50),
+      skill(20, 300),
+      skill(70, 200),
+      best,
+      skill(60, 60),
+    ]);
+    const { screens, candidates, patience, repeats, ...rest } = options;
+    const sets = {
+      train: problems("train", 102),
+      development: problems("development", 102),
+      test: () => problems("test", 102),
+    };
+    const evolution = await evolve({ ...rest, ...sets });
 
-  expect(evolution).toMatchObject({ status: "done", frozen: "patience", rounds: 7 });
-  expect(evolution.chosen).toMatchObject({ text: best, development: { graded: 102 }, test: { graded: 306 } });
-  expect(loadSkill(options.out)).toBe(best);
-  // Three standard errors of 306 draws.
-  expect(Math.abs(Number(evolution.chosen.test?.score) - 0.85)).toBeLessThan(0.062);
-  expect(Math.abs(Number(evolution.start.test?.score) - 0.3)).toBeLessThan(0.079);
-  expect(formatEvolution(evolution)).toMatch(
-    /development +s0 .*\ndevelopment +s6 .*\ntest +s0 .*\ntest +s6 \(chosen\) +0\.\d+ ± /,
-  );
-});
+    expect(evolution).toMatchObject({ status: "done", frozen: "patience", rounds: 7 });
+    expect(evolution.chosen).toMatchObject({
+      text: best,
+      development: { graded: 102 },
+      test: { graded: 306 },
+    });
+    expect(loadSkill(options.out)).toBe(best);
+    // Three standard errors of 306 draws.
+    expect(Math.abs(Number(evolution.chosen.test?.score) - 0.85)).toBeLessThan(0.062);
+    expect(Math.abs(Number(evolution.start.test?.score) - 0.3)).toBeLessThan(0.079);
+    expect(formatEvolution(evolution)).toMatch(
+      /development +s0 .*\ndevelopment +s6 .*\ntest +s0 .*\ntest +s6 \(chosen\) +0\.\d+ ± /,
+    );
+  },
+);
 
 describe("the test set", () => {
   test("is first read after the freeze is on disk, and nothing is chosen afterwards", async () => {

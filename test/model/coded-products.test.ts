@@ -35,6 +35,17 @@ function residual(model, chunks = [tokens.length], threads = 1) {
   });
 }
 
+const known = new Map();
+
+/** The residual of one batch, computed once for all the tests that compare with it. */
+async function residualWith(isa, format) {
+  const key = `${isa} ${format}`;
+  vi.stubEnv("CLM_CPU_ISA", isa);
+  if (!known.has(key))
+    known.set(key, await residual(format === "bf16" ? config : withFormats(config, () => format)));
+  return known.get(key);
+}
+
 function runs(isa) {
   vi.stubEnv("CLM_CPU_ISA", isa);
   try {
@@ -67,14 +78,13 @@ describe.each(INSTRUCTION_SETS.filter(runs))("with %s", (isa) => {
     "%s is near bf16, and a row does not depend on its batch",
     async (format, tolerance) => {
       const coded = withFormats(config, () => format);
-      vi.stubEnv("CLM_CPU_ISA", "portable");
-      const plainest = await residual(coded);
-      vi.stubEnv("CLM_CPU_ISA", isa);
-      const whole = await residual(coded);
-      const error = rowError(whole, await residual(config));
+      const plainest = await residualWith("portable", format);
+      const whole = await residualWith(isa, format);
+      const error = rowError(whole, await residualWith(isa, "bf16"));
       expect(error).toBeGreaterThan(tolerance / 10);
       expect(error).toBeLessThan(tolerance);
       expect(rowError(whole, plainest)).toBeLessThan(0.03);
+      vi.stubEnv("CLM_CPU_ISA", isa);
       expect(await residual(coded, [1, 2, 3, 4, 5, 6, 7, 13, 162], 2)).toEqual(whole);
     },
   );

@@ -1,6 +1,7 @@
 // Compares the CUDA back end with the CPU's, on the card's own kernels and then on the portable ones. With no
 // argument it runs every case, going on after a failure; otherwise the cases that are named. --list prints
-// the names, and --twice, put first, runs each case again to see that no bit changes.
+// the names. Put first, --twice runs each case again to see that no bit changes, and --own leaves out the
+// portable kernels.
 #include <cuda_runtime.h>
 
 #include <cstdio>
@@ -28,11 +29,12 @@ std::string run(const std::string& name) {
   return witnessed;
 }
 
-bool passes(const std::string& name, bool twice) {
+bool passes(const std::string& name, bool twice, bool ownOnly) {
   const char* kernels = "";
   try {
     expect(cases().count(name), "there is no such case");
     for (const bool portable : {false, true}) {
+      if (portable && ownOnly) break;
       kernels = portable ? "the portable kernels" : "the card's own kernels";
       portable ? setenv("CLM_CUDA_PORTABLE", "1", 1) : unsetenv("CLM_CUDA_PORTABLE");
       const std::string first = run(name);
@@ -71,7 +73,8 @@ int main(int count, char** arguments) {
   setvbuf(stdout, nullptr, _IOLBF, 0);
   std::vector<std::string> names(arguments + 1, arguments + count);
   const bool twice = !names.empty() && names[0] == "--twice";
-  if (twice) names.erase(names.begin());
+  const bool ownOnly = !names.empty() && names[0] == "--own";
+  if (twice || ownOnly) names.erase(names.begin());
   const bool list = names == std::vector<std::string>{"--list"};
   if (list || names.empty()) {
     names.clear();
@@ -85,7 +88,7 @@ int main(int count, char** arguments) {
     if (list) {
       puts(name.c_str());
     } else {
-      failures += !clm::test::passes(name, twice);
+      failures += !clm::test::passes(name, twice, ownOnly);
     }
   }
   return failures > 0;

@@ -10,11 +10,12 @@ import { formatReport } from "../../ts/device/self-check/report.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 import { quantized } from "../../ts/model/weight-formats.js";
 import { buildShim } from "../native/compare.js";
+import { sized } from "../support/size.js";
 
 const cache = mkdtempSync(join(tmpdir(), "clm-coded-check-"));
 afterAll(() => rmSync(cache, { recursive: true }));
 
-test.each(["tiny", "tiny-experts"])(
+test.each(sized(["tiny-experts"], ["tiny", "tiny-experts"]))(
   "a card that computes rightly passes with %s quantised, and every feature",
   async (shape) => {
     await buildShim("addon");

@@ -11,6 +11,7 @@ import { packagePath } from "../../ts/support/package-root.js";
 import { MODEL_ID, MockHub } from "../model/mock-hub.js";
 import { buildShim } from "../native/compare.js";
 import { randomIds } from "../support/random.js";
+import { FULL, sized } from "../support/size.js";
 
 const scratch = mkdtempSync(join(tmpdir(), "clm-self-check-"));
 afterAll(() => rmSync(scratch, { recursive: true }));
@@ -33,10 +34,14 @@ const node = (args, { faults = "", cache = newFolder(), env = {} } = {}) =>
   });
 
 const prompt = randomIds(70, 1);
+const [MODEL, OTHER_MODEL] = sized(
+  ["random:tiny-dense", "random:tiny"],
+  ["random:tiny", "random:tiny-dense"],
+);
 
 /** Opens an engine in a new process, and has it reply before and after an edit. */
 async function open({ options = {}, before = "", ...settings } = {}) {
-  const all = { model: "random:tiny", device: "cuda", cacheBytes: 2 ** 23, hostCacheBytes: 0, ...options };
+  const all = { model: MODEL, device: "cuda", cacheBytes: 2 ** 23, hostCacheBytes: 0, ...options };
   const source = `
     import { createEngine, ClmError } from "clm-engine";
     const phases = [];
@@ -101,19 +106,22 @@ test("a sound card passes once, in silence, and again only when card, driver, bu
     { faults: "other driver" },
     { env: { CLM_CUDA_ADDON: rebuilt } },
     { env: { CUDA_FORCE_PTX_JIT: "1" } },
-    { options: { model: "random:tiny-dense" } },
+    { options: { model: OTHER_MODEL } },
   ]) {
     expect(await open({ cache, before, ...change })).toMatchObject({ code: "ABORTED" });
   }
 });
 
-test.each([
+const FALLBACKS = [
   ["wrong hopper", ["hopper"], "wrong result", "Hopper's kernels"],
   ["wrong graphs", ["graphs"], "wrong result", "CUDA graphs"],
   ["crash earlyLaunch", ["earlyLaunch"], "crash", "early launch"],
   ["hang graphs", ["graphs"], "hang", "CUDA graphs"],
   ["crash hopper,wrong earlyLaunch", ["hopper", "earlyLaunch"], "crash", "Hopper's kernels and early launch"],
-])(
+] as const;
+
+// Each takes five checks. judging.test.ts has the search itself, on every kind of fault.
+test.each(sized(FALLBACKS.slice(-1), FALLBACKS))(
   "with %s, an engine says so, goes without and gives the CPU's tokens",
   async (faults, disabled, kind, words) => {
     const settings = {
@@ -134,7 +142,7 @@ test.each([
 test.each([
   ["wrong kernels", "wrong result"],
   ["crash kernels", "crash"],
-  ["hang kernels", "hang"],
+  ...sized([], [["hang kernels", "hang"]]),
 ])("with %s, it is refused with a report, before any weights are fetched", async (faults, kind) => {
   const hub = await MockHub.start(await tinyCheckpoint("qwen2"));
   const cache = newFolder();
@@ -212,7 +220,8 @@ test("engines that start at once share one check, and a damaged verdict costs an
   const [file, ...more] = verdicts(settings.cache);
   expect(more).toEqual([]);
   const text = readFileSync(file, "utf8");
-  for (const damaged of [text.slice(0, 99), text.replace('"settings":{', '"settings":{"thinRows":1,')]) {
+  const damages = [text.slice(0, 99), text.replace('"settings":{', '"settings":{"thinRows":1,')];
+  for (const damaged of sized(damages.slice(1), damages)) {
     writeFileSync(file, damaged);
     expect(await open(settings)).toMatchObject({ checked: true, report: { settings: one.report.settings } });
     expect(readFileSync(file, "utf8")).not.toBe(damaged);
@@ -239,8 +248,12 @@ test("tuning keeps the fastest algorithms that are right, checks them and rememb
   expect(new Set(tuned.report.settings.products.map(({ algorithm }) => algorithm[16]))).toEqual(new Set([1]));
   expectRight(tuned, expected);
   expect(await open(settings)).toMatchObject({ checked: false, report: tuned.report });
+});
 
-  const crashed = await open({ ...settings, cache: newFolder(), faults: "crash candidates" });
+test.runIf(FULL)("a card on which tuning crashes goes without it", async () => {
+  const options = { model: await shortModel() };
+  const expected = await open({ options: { ...options, device: "cpu" } });
+  const crashed = await open({ options, env: { CLM_CUDA_TUNE: "" }, faults: "crash candidates" });
   expect(crashed.report.settings).toEqual({ without: [] });
   expect(crashed.stderr).toContain("only without tuning");
   expectRight(crashed, expected);
@@ -265,9 +278,9 @@ test("clm doctor checks afresh, and engines then go by its verdict", async () =>
     return { code, ...JSON.parse(stdout).checks.find(({ name }) => name === "Self-check") };
   };
   expect(await doctor("")).toMatchObject({ code: 0, status: "ok" });
-  expect(await doctor("wrong graphs")).toMatchObject({ code: 0, status: "warning" });
+  if (FULL) expect(await doctor("wrong graphs")).toMatchObject({ code: 0, status: "warning" });
   const engine = await open({ cache, options: { model: "random:tiny-dense" } });
-  expect(engine).toMatchObject({ checked: false, report: { disabled: ["graphs"] } });
+  expect(engine).toMatchObject({ checked: false, report: { disabled: sized([], ["graphs"]) } });
   expect(await doctor("crash kernels")).toMatchObject({
     code: 1,
     status: "error",

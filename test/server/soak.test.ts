@@ -1,13 +1,13 @@
-// CI sets SOAK_REQUESTS=10000.
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { expect, test } from "vitest";
 import { createEngine } from "../../ts/index.js";
 import { prose } from "../engine/support.js";
 import { randomIds } from "../support/random.js";
+import { sized } from "../support/size.js";
 import { connect, ENDLESS, expectIdle, HELLO, PATIENCE, start, user } from "./support.js";
 
-const REQUESTS = Number(process.env.SOAK_REQUESTS ?? 500);
+const REQUESTS = Number(process.env.SOAK_REQUESTS ?? sized(200, 10_000));
 const CLIENTS = 64;
 const ROUNDS = 5;
 const KEYS = ["ann", "bob", "cy"];

@@ -1,5 +1,6 @@
 import { openCheckpoint } from "../../ts/model/index.js";
 import { ClmError } from "../../ts/support/errors.js";
+import { FULL } from "./size.js";
 
 const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -15,5 +16,5 @@ async function available(): Promise<string | null> {
   }
 }
 
-/** The id of a small trained model, or null where it is neither cached nor downloadable. CI requires it. */
-export const realModel: string | null = await available();
+/** The id of a small trained model, for a full run. Null where it is neither cached nor downloadable, but CI requires it. */
+export const realModel: string | null = FULL ? await available() : null;
