@@ -15,6 +15,7 @@ import { dirname, join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { findToolkit, toolkitProblem } from "../ts/device/cuda-toolkit.js";
 import { packagePath } from "../ts/support/package-root.js";
+import { FULL, some } from "./support/size.js";
 
 const work = realpathSync(mkdtempSync(join(tmpdir(), "clm-build-")));
 afterAll(() => rmSync(work, { recursive: true }));
@@ -118,11 +119,17 @@ add_custom_target(addon ALL \${NVCC} build COMMAND \${NVCC} --version > Release/
     write(cmakeLists, project);
   });
 
-  test.each([
-    ["is too old", fakeToolkit("old", "12.8"), /CUDA 12\.8 .* too old\. Install CUDA 13\.0 or later/],
-    ["fails to configure", fakeToolkit("unconfigured", "13.0", "configure"), /fake nvcc fails to configure/],
-    ["fails to compile", fakeToolkit("uncompiled", "13.0", "build"), /fake nvcc fails to build/],
-  ])("a toolkit that %s fails only --cuda", (_, toolkit, cause) => {
+  test.each(
+    some(1, [
+      ["is too old", fakeToolkit("old", "12.8"), /CUDA 12\.8 .* too old\. Install CUDA 13\.0 or later/],
+      [
+        "fails to configure",
+        fakeToolkit("unconfigured", "13.0", "configure"),
+        /fake nvcc fails to configure/,
+      ],
+      ["fails to compile", fakeToolkit("uncompiled", "13.0", "build"), /fake nvcc fails to build/],
+    ]),
+  )("a toolkit that %s fails only --cuda", (_, toolkit, cause) => {
     const install = build(toolkit);
     expect(install.stderr).toMatch(cause);
     expect(install.stderr).toMatch(/CPU addon is ready.*npx clm build --cuda/);
@@ -140,7 +147,7 @@ add_custom_target(addon ALL \${NVCC} build COMMAND \${NVCC} --version > Release/
     expect(status).toBe(0);
   });
 
-  test("a failed configure is forgotten once the toolkit is mended", () => {
+  test.runIf(FULL)("a failed configure is forgotten once the toolkit is mended", () => {
     expect(build(fakeToolkit("mended", "13.0", "configure"), "--cuda").status).toBe(1);
     expect(build(fakeToolkit("mended", "13.0"), "--cuda").status).toBe(0);
     expect(existsSync(addon)).toBe(true);
@@ -158,7 +165,7 @@ add_custom_target(addon ALL \${NVCC} build COMMAND \${NVCC} --version > Release/
     expect(readFileSync(addon, "utf8")).toMatch("release 13.1");
   });
 
-  test("an addon survives an unusable toolkit, but not a failed compile of newer sources", () => {
+  test.runIf(FULL)("an addon survives an unusable toolkit, but not a failed compile of newer sources", () => {
     build(fakeToolkit("changing", "13.0"));
     build(fakeToolkit("old", "12.8"));
     expect(existsSync(addon)).toBe(true);

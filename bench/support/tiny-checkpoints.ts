@@ -180,7 +180,9 @@ export function noise(seed: string, count: number): Float32Array {
   const bytes = createHash("shake128", { outputLength: 2 * count })
     .update(seed)
     .digest();
-  return Float32Array.from({ length: count }, (_, i) => (bytes.readInt16LE(2 * i) / 32768) * Math.sqrt(3));
+  const values = new Float32Array(count);
+  for (let i = 0; i < count; i++) values[i] = (bytes.readInt16LE(2 * i) / 32768) * Math.sqrt(3);
+  return values;
 }
 
 /** Chosen so that attention is sharp, every norm differs from 1, and states last from 1 to 500 tokens. */
@@ -192,7 +194,10 @@ export function initialValues(
   count: number,
 ): Float32Array {
   const values = noise(`${seed}/${name}`, count);
-  const around = (mean: number, spread: number) => values.map((value) => mean + spread * value);
+  const around = (mean: number, spread: number) => {
+    for (let i = 0; i < count; i++) values[i] = mean + spread * values[i];
+    return values;
+  };
   if (name.endsWith("A_log")) return values.map((value, head) => [-6, 0, -4, -2][head % 4] + 0.2 * value);
   if (name.endsWith("bias")) return around(0, 0.4);
   if (name.endsWith("conv1d.weight")) return around(0, 0.5);
@@ -229,7 +234,10 @@ export function encode(values: Float32Array, dtype: Dtype): Buffer {
     return exponent <= 0 ? 0 : ((bits >>> 16) & 0x8000) | (exponent << 10) | ((bits >>> 13) & 0x3ff);
   };
   const narrow = dtype === "F16" ? toHalf : (bits: number) => bits >>> 16;
-  return Buffer.from(Uint16Array.from(new Uint32Array(values.buffer), narrow).buffer);
+  const words = new Uint32Array(values.buffer);
+  const halves = new Uint16Array(words.length);
+  for (let i = 0; i < words.length; i++) halves[i] = narrow(words[i]);
+  return Buffer.from(halves.buffer);
 }
 
 /** A safetensors file made of a header and the data behind it. */

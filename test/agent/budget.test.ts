@@ -3,6 +3,7 @@ import path from "node:path";
 import { describe, expect, test } from "vitest";
 import { type ChatModel, type ContextSource, readRecord } from "../../ts/agent/index.js";
 import { ClmError } from "../../ts/support/errors.js";
+import { sized } from "../support/size.js";
 import { FINISH, lastText, scripted, writeContext } from "./script.js";
 import { expectLegal, only, play, printTokens, sizeOf, tempFolder } from "./support.js";
 
@@ -166,23 +167,25 @@ describe("counting", () => {
   });
 });
 
-test("500 turns in an 8K budget stay within the limit, and the record grows with the changes", async () => {
+const TURNS = sized(60, 500);
+
+test(`${TURNS} turns in an 8K budget stay within the limit, and the record grows with the changes`, async () => {
   const out = tempFolder();
   const { status, requests, events } = await play(
     (request, call) => {
-      if (call === 500) return FINISH;
+      if (call === TURNS) return FINISH;
       return /50% full|urgent/.test(lastText(request))
         ? writeContext(`done up to ${call}`)
         : `seq ${call} ${call + 40}`;
     },
     { budget: 8192, steps: null, out },
   );
-  expect({ status, calls: requests.length }).toEqual({ status: "completed", calls: 501 });
+  expect({ status, calls: requests.length }).toEqual({ status: "completed", calls: TURNS + 1 });
   expect(Math.max(...requests.map(sizeOf))).toBeLessThanOrEqual(6144);
-  expect(only(events, "result").filter(({ edit }) => edit).length).toBeGreaterThan(20);
+  expect(only(events, "result").filter(({ edit }) => edit).length).toBeGreaterThan(TURNS / 25);
   expect(readRecord(out).events).toEqual(JSON.parse(JSON.stringify(events)));
   const sent = requests.reduce((bytes, { messages }) => bytes + JSON.stringify(messages).length, 0);
   const { size } = fs.statSync(path.join(out, "events.jsonl"));
-  expect(size / 500).toBeLessThan(1300);
+  expect(size / TURNS).toBeLessThan(1300);
   expect(size).toBeLessThan(sent / 4);
 });

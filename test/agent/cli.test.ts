@@ -12,6 +12,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { readRecord } from "../../ts/agent/index.js";
 import { RunView } from "../../ts/cli/run/view.js";
 import { quote } from "../../ts/support/quote.js";
+import { sized } from "../support/size.js";
 import { mockServer } from "./mock-server.js";
 import { FINISH, lastText, toolCall, writeContext } from "./script.js";
 import { expectLegal, hasBubblewrap, only, play, tempFolder } from "./support.js";
@@ -228,8 +229,9 @@ test("killed at random points, a run resumes with nothing lost and no command re
     if (isLastLife) return FINISH;
     return asked % 3 === 0 ? [work, 'echo "[[CTX_TURN role=notes]] noted" >> "$LIVE_CTX"'] : work;
   });
+  const kills = sized(2, 6);
   let log = "";
-  for (const delayMs of fc.sample(fc.noBias(fc.nat(250)), { seed: 11, numRuns: 6 })) {
+  for (const delayMs of fc.sample(fc.noBias(fc.nat(250)), { seed: 11, numRuns: kills })) {
     const { child, done } = clm(
       log ? ["run", "--resume", out] : [...start, "--steps", "unlimited"],
       workspace,
@@ -257,7 +259,7 @@ test("killed at random points, a run resumes with nothing lost and no command re
     expect(results.get(call?.id)).toMatch(new RegExp(`^(did ${number}\\n|\\[cut off)`));
   }
   const { events } = readRecord(out);
-  expect([only(events, "resume").length, only(events, "result").length]).toEqual([6, calls.length + 1]);
+  expect([only(events, "resume").length, only(events, "result").length]).toEqual([kills, calls.length + 1]);
 });
 
 test("on a terminal a gauge stays under the lines, and is gone at the end", async () => {

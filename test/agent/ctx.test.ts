@@ -5,6 +5,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Meter } from "../../ts/agent/context/meter.js";
 import { quote } from "../../ts/support/quote.js";
+import { sized } from "../support/size.js";
 import { lastText, writeContext } from "./script.js";
 import { expectLegal, hasBubblewrap, only, play, printTokens, tempFolder } from "./support.js";
 
@@ -165,7 +166,7 @@ test("no applied edit makes the next request larger than its receipt says, apart
         checked++;
       }
     }),
-    { numRuns: 25, seed: 19 },
+    { numRuns: sized(6, 25), seed: 19 },
   );
   expect(checked).toBeGreaterThan(50);
 }, 120_000);

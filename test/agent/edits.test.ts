@@ -2,6 +2,7 @@ import fs from "node:fs";
 import path from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { sized } from "../support/size.js";
 import { FINISH, lastText, writeContext } from "./script.js";
 import { expectLegal, only, play, printTokens, tempFolder } from "./support.js";
 
@@ -96,7 +97,7 @@ describe("the file is untrusted", () => {
       words.map((parts) => Buffer.from(parts.join(""))),
     );
     const commands = fc
-      .sample(fc.tuple(bytes, fc.constantFrom(">", ">>")), { seed: 3, numRuns: 50 })
+      .sample(fc.tuple(bytes, fc.constantFrom(">", ">>")), { seed: 3, numRuns: sized(15, 50) })
       .map(([content, redirect]) => `echo ${content.toString("base64")} | base64 -d ${redirect} "$LIVE_CTX"`);
     const { requests, events, status } = await play(commands);
     expect(status).toBe("completed");

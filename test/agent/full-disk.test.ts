@@ -2,6 +2,7 @@ import { execFile, spawnSync } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
+import { sized } from "../support/size.js";
 import { tempFolder } from "./support.js";
 
 const OWN_MOUNTS = ["--user", "--map-root-user", "--mount"];
@@ -23,7 +24,7 @@ test.skipIf(!canMount)(
       ends: ["completed", "completed"],
     });
     const stopped = filled.filter(({ faults }) => faults.length > 0);
-    expect(stopped.length).toBeGreaterThan(15);
+    expect(stopped.length).toBeGreaterThan(sized(3, 15));
     for (const { faults, drafts, ends } of stopped) {
       expect([faults, drafts, [...new Set(ends)]]).toEqual([["RECORD_FAILED"], [], ["completed"]]);
     }

@@ -5,6 +5,7 @@ import path from "node:path";
 import { type AgentEvent, readRecord, resumeRun, runAgent } from "../../ts/agent/index.js";
 import { hasRecord } from "../../ts/agent/record/record.js";
 import type { ChatRequest } from "../../ts/text/chat.js";
+import { sized } from "../support/size.js";
 import { FINISH, scripted, writeContext } from "./script.js";
 
 const [disk, workspace] = process.argv.slice(2);
@@ -53,5 +54,5 @@ async function trial(bytes: number, fillAfter: number) {
 const tooLarge = await trial(2 ** 21, -1);
 const { events } = await trial(20_000, -1);
 const filled = [];
-for (let after = 0; after < events; after++) filled.push(await trial(20_000, after));
+for (let after = 0; after < events; after += sized(4, 1)) filled.push(await trial(20_000, after));
 console.log(JSON.stringify({ tooLarge, filled }));

@@ -5,6 +5,7 @@ import { describe, expect, test } from "vitest";
 import { type AgentOptions, type AgentTool, DEFAULT_SKILL, runAgent } from "../../ts/agent/index.js";
 import { resolveSettings } from "../../ts/agent/settings.js";
 import type { Message } from "../../ts/text/chat.js";
+import { sized } from "../support/size.js";
 import { bashCall, FINISH, MARKER, scripted, toolCall, writeContext } from "./script.js";
 import { expectLegal, only, play, tempFolder } from "./support.js";
 
@@ -78,9 +79,10 @@ describe("commands", () => {
   });
 
   test("the output of a command that ends at once is never lost", async () => {
-    const { requests } = await play([Array(100).fill("echo quick")]);
+    const count = sized(25, 100);
+    const { requests } = await play([Array(count).fill("echo quick")]);
     expect(requests[1].messages.filter(({ content }) => String(content).startsWith("quick\n"))).toHaveLength(
-      100,
+      count,
     );
   });
 

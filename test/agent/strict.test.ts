@@ -2,8 +2,8 @@
 
 import { expect, test } from "vitest";
 import { openAICompatible } from "../../ts/agent/index.js";
-import { createEngine } from "../../ts/index.js";
 import { chatMlTemplate } from "../../ts/text/chatml.js";
+import { sharedEngine } from "../engine/support.js";
 import { MODEL, start } from "../server/support.js";
 import { scriptedModel } from "../text/scripted.js";
 import { failWith, mockServer } from "./mock-server.js";
@@ -13,19 +13,20 @@ import { only, play } from "./support.js";
 const [OPENING, CLOSING] = ['\n{"name": "bash", "arguments": {"command": "echo fine #', '"}}\n'];
 
 /** No JSON escape begins with d. Kept from that piece, the model closes its call a token later. */
-async function clumsyEngine() {
-  const model = await scriptedModel(["<tool_call>", OPENING, "\\d", CLOSING, "</tool_call>"], {
-    template: chatMlTemplate("dense"),
-    runnerUp: CLOSING,
-  });
-  return createEngine({ model, threads: 1, cacheBytes: 2 ** 24 });
-}
+const clumsyEngine = sharedEngine(
+  () =>
+    scriptedModel(["<tool_call>", OPENING, "\\d", CLOSING, "</tool_call>"], {
+      template: chatMlTemplate("dense"),
+      runnerUp: CLOSING,
+    }),
+  { cacheBytes: 2 ** 24 },
+);
 
 const BRIEF = { steps: 2, reserve: 40, temperature: 0, thinking: false, skill: "", subagents: 0 };
 const outputsOf = ({ events }) => only(events, "output").map(({ text }) => text.trim());
 
 test("on an engine every call runs, which without strictCalls the first does not", async () => {
-  await using engine = await clumsyEngine();
+  const engine = await clumsyEngine();
   expect(outputsOf(await play([], { ...BRIEF, model: engine }))).toEqual(["fine", "fine"]);
   const { events } = await play([], { ...BRIEF, model: engine, strictCalls: false });
   expect(only(events, "notice")[0].text).toMatch(/malformed tool call.*backslash/s);
@@ -34,7 +35,7 @@ test("on an engine every call runs, which without strictCalls the first does not
 test.each(["", "/responses", "/messages"])(
   "on our server's /v1%s too, at no cost to the cache",
   async (route) => {
-    await using engine = await clumsyEngine();
+    const engine = await clumsyEngine();
     const { url } = await start(engine);
     const run = await play([], {
       ...BRIEF,
@@ -81,7 +82,7 @@ test("a schema that no grammar holds costs one free reply, whose fault the model
 });
 
 test("an engine takes the paper's cache policy", async () => {
-  await using engine = await clumsyEngine();
+  const engine = await clumsyEngine();
   const policies: string[] = [];
   const createContext = (options) => {
     policies.push(options.reuse);

@@ -8,6 +8,7 @@ import { factsIn, idealCommand } from "../../bench/agent-tasks/ideal-policy.js";
 import { KINDS, type KindName } from "../../bench/agent-tasks/kinds.js";
 import { problemOf, SEEDS } from "../../bench/agent-tasks/problems.js";
 import { attempt } from "../eval/support.js";
+import { some } from "../support/size.js";
 import { mockServer } from "./mock-server.js";
 import { FINISH, lastText } from "./script.js";
 import { hasBubblewrap, tempFolder } from "./support.js";
@@ -28,12 +29,12 @@ test("the tasks are fixed, differ, and take two to four budgets to read", () => 
   expect(createHash("sha256").update(texts.join()).digest("hex").slice(0, 16)).toBe("4905305a79e6f412");
 });
 
-test.each(NAMES)("the ideal policy solves %s", async (kind) => {
+test.each(some(4, NAMES))("the ideal policy solves %s", async (kind) => {
   const outcome = await attempt(problemOf(kind, SEED), (request) => idealCommand(kind, request, true));
   expect(outcome).toMatchObject({ score: 1, status: "completed" });
 });
 
-test.each(["crates", "signers", "renames"] as const)("one fact forgotten fails %s", async (kind) => {
+test.each(some(1, ["crates", "signers", "renames"] as const))("one fact forgotten fails %s", async (kind) => {
   const problem = problemOf(kind, SEED);
   const fact = /^IMPORTANT: (?!.*refused).*/m.exec(problem.inputs.join("\n"))[0];
   const outcome = await attempt(problem, (request) =>

@@ -13,6 +13,7 @@ import { loadCodec } from "../../ts/text/index.js";
 import { FINISH } from "../agent/script.js";
 import { play } from "../agent/support.js";
 import { tinyEngine } from "../engine/support.js";
+import { sized } from "../support/size.js";
 
 const SETTINGS = {
   context: [2000],
@@ -58,7 +59,7 @@ test.each(Object.keys(WORKLOADS))(
 test("a dry run counts what the engine does, at every point of a sweep", async () => {
   const settings = {
     workloads: ["middle-edit"],
-    context: [900],
+    context: [sized(400, 900)],
     turns: 2,
     spans: [1, 2],
     concurrency: [1, 2],

@@ -47,7 +47,7 @@ beforeEach(async () => {
   openai = new OpenAI({ baseURL, apiKey });
   anthropic = new Anthropic({ baseURL: url, apiKey });
   runner = new agents.Runner({ modelProvider: new agents.OpenAIProvider({ baseURL, apiKey }) });
-  return () => server.close().then(() => engine.close());
+  return () => server.close();
 });
 
 const lastRequest = watchRequests();

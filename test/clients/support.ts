@@ -2,7 +2,7 @@ import { vi } from "vitest";
 import { z } from "zod";
 import { Context } from "../../ts/engine/client/context.js";
 import { chatMlTemplate } from "../../ts/text/chatml.js";
-import { tinyEngine } from "../engine/support.js";
+import { sharedEngine } from "../engine/support.js";
 import { scriptedModel } from "../text/scripted.js";
 
 export const ANSWER = "It is sunny.";
@@ -17,15 +17,17 @@ export const verdict = z.object({ mood: z.enum(["glad", "sad"]), sure: z.boolean
  * An engine that answers `ASIDE` and a call of `weather` if it is offered that tool and has no result yet, and else
  * `ANSWER`. The template picks between the two, with a last token that the script holds just before the answer.
  */
-export async function weatherEngine() {
-  const call = `\n${JSON.stringify({ name: "weather", arguments: { city: CITY } })}\n`;
-  const pieces = [ASIDE, "<tool_call>", call, "</tool_call>", "<|im_end|>", "#", "It is", " sunny."];
-  const cue = "{{- '#' if add_generation_prompt and (not tools or messages[-1].role == 'tool') }}";
-  // Under a grammar the model draws at random. If it could open a think block, it might never close it.
-  const template = chatMlTemplate("dense").replace(/<\/?think>/g, "") + cue;
-  const model = await scriptedModel(pieces, { template });
-  return tinyEngine("one-layer", { model, cacheBytes: 2 ** 24 });
-}
+export const weatherEngine = sharedEngine(
+  () => {
+    const call = `\n${JSON.stringify({ name: "weather", arguments: { city: CITY } })}\n`;
+    const pieces = [ASIDE, "<tool_call>", call, "</tool_call>", "<|im_end|>", "#", "It is", " sunny."];
+    const cue = "{{- '#' if add_generation_prompt and (not tools or messages[-1].role == 'tool') }}";
+    // Under a grammar the model draws at random. If it could open a think block, it might never close it.
+    const template = chatMlTemplate("dense").replace(/<\/?think>/g, "") + cue;
+    return scriptedModel(pieces, { template });
+  },
+  { cacheBytes: 2 ** 24 },
+);
 
 /** Makes the function that gives the last request that reached any engine. */
 export function watchRequests() {

@@ -4,7 +4,7 @@ import { describe, expect, test, vi } from "vitest";
 import { tinyEngine } from "../engine/support.js";
 import { scratchEngine, scratchFolder } from "../model/scratch.js";
 import { randomIds } from "../support/random.js";
-import { sized } from "../support/size.js";
+import { sized, some } from "../support/size.js";
 import { writeWithMtp } from "./mtp-checkpoints.js";
 
 vi.stubEnv("CLM_FLAT_STEP_COSTS", "1");
@@ -69,12 +69,14 @@ async function play(engine, reuse, asks, namespace) {
 const withMtp = (foresees) => async (options) =>
   scratchEngine(await writeWithMtp("hybrid-2", await scratchFolder(), foresees), options);
 
-describe.each([
-  ["qwen3", (options) => tinyEngine("qwen3", options)],
-  ["hybrid-2", (options) => tinyEngine("hybrid-2", options)],
-  ["a hybrid whose MTP layer is random", withMtp(false)],
-  ["a hybrid whose MTP layer is mostly right", withMtp(true)],
-])("on %s", (_, open) => {
+describe.each(
+  some(2, [
+    ["hybrid-2", (options) => tinyEngine("hybrid-2", options)],
+    ["qwen3", (options) => tinyEngine("qwen3", options)],
+    ["a hybrid whose MTP layer is random", withMtp(false)],
+    ["a hybrid whose MTP layer is mostly right", withMtp(true)],
+  ]),
+)("on %s", (_, open) => {
   test.each(["exact", "suffix"])(
     "replies under %s are the same to the bit with drafts and without",
     async (reuse) => {

@@ -5,6 +5,7 @@ import { expect, test, vi } from "vitest";
 import { STATE_INTERVAL } from "../../ts/cache/reuse/placement.js";
 import { tinyEngine } from "../engine/support.js";
 import { randomIds } from "../support/random.js";
+import { sized } from "../support/size.js";
 
 vi.stubEnv("CLM_FLAT_STEP_COSTS", "1");
 const on = await tinyEngine("hybrid-2", { device: "cpu" });
@@ -66,7 +67,7 @@ test.each([
       expect(seen[3]).toBeGreaterThanOrEqual(length + Math.min(setup.ends - 1, STATE_INTERVAL));
       accepted += first.usage.acceptedTokens / setup.ends;
     }),
-    { seed: 1, numRuns: 6 },
+    { seed: 1, numRuns: sized(3, 6) },
   );
   expect(accepted).toBeGreaterThan(3);
 });
@@ -97,6 +98,6 @@ test("requests A, B, A in one namespace, with B aborted among its drafts, give A
       const longer = { prompt: [...prompt, ...forceTokens.slice(0, 3 * at)] };
       expect((await ask(on, longer)).logprobs).toEqual((await ask(off, longer)).logprobs);
     }),
-    { seed: 1, numRuns: 8 },
+    { seed: 1, numRuns: sized(3, 8) },
   );
 });

@@ -1,8 +1,10 @@
 // Kinds of fault that users have reported against other engines.
 import { describe, expect, test } from "vitest";
+import { tinyCheckpoint } from "../../bench/support/tiny-checkpoints.js";
 import { STEP_LIMITS } from "../../ts/scheduler/batch.js";
 import { randomIds } from "../support/random.js";
-import { expectCold, GREEDY, prose, tinyEngine } from "./support.js";
+import { FULL, sized } from "../support/size.js";
+import { expectCold, GREEDY, prose, sharedEngine, tinyEngine } from "./support.js";
 
 const user = (content) => ({ role: "user", content });
 const hybrid = await tinyEngine("hybrid-2");
@@ -69,11 +71,13 @@ test("when a user message strips earlier reasoning, the tool results are not rec
 });
 
 describe.each(["hybrid-3", "qwen3"] as const)("%s", (name) => {
+  const shared = sharedEngine(() => tinyCheckpoint(name));
+
   test("two prompts that share 1,560 tokens reuse them and give cold logits", async () => {
-    const engine = await tinyEngine(name);
-    const shared = randomIds(1560, 1);
+    const engine = await shared();
+    const opening = randomIds(1560, 1);
     const ask = async (seed) => {
-      const request = { prompt: [...shared, ...randomIds(90, seed)], maxTokens: 4, ...GREEDY };
+      const request = { prompt: [...opening, ...randomIds(90, seed)], maxTokens: 4, ...GREEDY };
       const result = await engine.createContext({ namespace: "shared" }).complete(request);
       await expectCold(engine, request, result);
       return result.usage.prefixTokens;
@@ -105,23 +109,23 @@ describe.each(["hybrid-3", "qwen3"] as const)("%s", (name) => {
   });
 
   async function smallEngine(pages) {
-    const { pageBytes, stateBytes } = (await tinyEngine(name)).info;
+    const { pageBytes, stateBytes } = (await shared()).info;
     return tinyEngine(name, {
       cacheBytes: stateBytes > 0 ? 5 * stateBytes + pages * pageBytes : pages * pageBytes,
     });
   }
 
-  test("30 unrelated documents through the same memory each equal a cold run", async () => {
-    const [small, roomy] = [await smallEngine(8), await tinyEngine(name)];
+  test("unrelated documents through the same memory each equal a cold run", async () => {
+    const [small, roomy] = [await smallEngine(8), await shared()];
     const context = small.createContext({ reuse: "suffix" });
-    for (let seed = 0; seed < 30; seed++) {
+    for (let seed = 0; seed < 30; seed += sized(3, 1)) {
       const request = { prompt: randomIds(400 - 13 * seed, seed), maxTokens: 3, ...GREEDY };
       await expectCold(roomy, request, await context.complete(request));
     }
   });
 
-  test("preempted requests give the same output as with room", async () => {
-    const [small, roomy] = [await smallEngine(10), await tinyEngine(name)];
+  test.runIf(FULL || name === "qwen3")("preempted requests give the same output as with room", async () => {
+    const [small, roomy] = [await smallEngine(10), await shared()];
     const maxTokens = Math.floor(small.info.maxContextTokens * 0.7);
     const requests = [1, 2, 3].map((seed) => ({
       prompt: randomIds(50, seed),
@@ -135,7 +139,7 @@ describe.each(["hybrid-3", "qwen3"] as const)("%s", (name) => {
 
   test("requests aborted amid a mixed batch leave the others, and their own contexts, cold", async () => {
     const engine = await tinyEngine(name);
-    const contexts = Array.from({ length: 12 }, () => engine.createContext());
+    const contexts = Array.from({ length: sized(6, 12) }, () => engine.createContext());
     const ask = (seed, maxTokens) => ({ messages: [user(prose(seed, 5 + 25 * seed))], maxTokens, ...GREEDY });
     const abortAfter = async (seed) => {
       const controller = new AbortController();

@@ -5,6 +5,7 @@ import { tinyCheckpoint } from "../../bench/support/tiny-checkpoints.js";
 import { packagePath } from "../../ts/support/package-root.js";
 import { PLACEMENT } from "../support/placement.js";
 import { randomIds } from "../support/random.js";
+import { sized } from "../support/size.js";
 import { distance, tinyEngine } from "./support.js";
 
 const model = await tinyCheckpoint("hybrid-2");
@@ -45,7 +46,7 @@ test("the process can exit with work in flight", async () => {
 test("a worker thread can be terminated with work in flight", async () => {
   const inner = `(async () => { ${BUSY} require("node:worker_threads").parentPort.postMessage("busy") })()`;
   const outer = `import { Worker } from "node:worker_threads"; import { once } from "node:events";
-    for (let i = 0; i < 3; i++) {
+    for (let i = 0; i < ${sized(1, 3)}; i++) {
       const worker = new Worker(${JSON.stringify(inner)}, { eval: true, execArgv: [] });
       await once(worker, "message");
       await worker.terminate();

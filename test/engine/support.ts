@@ -20,6 +20,16 @@ export async function tinyEngine(name: TinyName, options: Partial<EngineOptions>
   return engine;
 }
 
+/** One engine for the tests of a file or suite. The first to ask opens it, so `model` may be a scratch folder. */
+export function sharedEngine(model: () => Promise<string>, options: Partial<EngineOptions> = {}) {
+  let opening: Promise<Engine> | undefined;
+  afterAll(async () => (await opening)?.close());
+  return (): Promise<Engine> => {
+    opening ??= model().then((folder) => createEngine({ model: folder, ...PLACEMENT, ...options }));
+    return opening;
+  };
+}
+
 /** The largest difference between two steps' log-probabilities, over the tokens that both list. */
 export function distance(a, b): number {
   const theirs = new Map(b.top.map(({ token, logprob }) => [token, logprob]));

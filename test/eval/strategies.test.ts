@@ -14,6 +14,7 @@ import {
 import { STRATEGY_NAMES, type StrategyName } from "../../ts/index.js";
 import type { ChatRequest, Message } from "../../ts/text/chat.js";
 import { bashCall, lastText, toolCall } from "../agent/script.js";
+import { sized, some } from "../support/size.js";
 import { attempt } from "./support.js";
 
 /** What each operation is to be answered with, and the needles that have arrived by then. */
@@ -69,17 +70,19 @@ async function playPerfectly(instance: Instance, strategy: StrategyName, budget 
   return { score, status, compactions };
 }
 
-test.each(["summary", "self-compact"] as const)("Sudoku at t30 under %s", async (strategy) => {
+test.each(some(1, ["summary", "self-compact"] as const))("Sudoku at t30 under %s", async (strategy) => {
   const instance = generateInstance({ task: "sudoku-sketchpad", level: "t30", seed: 42 });
   const { score, compactions } = await playPerfectly(instance, strategy);
   expect([score, compactions > 1]).toEqual([1, true]);
 });
 
+// A quick run deals the strategies out among the tasks.
 describe.each(TASK_NAMES)("%s", (task: TaskName) => {
+  const dealt = STRATEGY_NAMES.filter((_, index) => TASK_NAMES[index % TASK_NAMES.length] === task);
   const budget = { budget: 8192, reserve: 512 };
   const instance = generateInstance({ task, level: 0.2, seed: 1, ...budget });
 
-  test.each(STRATEGY_NAMES)("under %s", async (strategy) => {
+  test.each(sized(dealt, STRATEGY_NAMES))("under %s", async (strategy) => {
     const onlyGrows = strategy === "base" || strategy === "rlm";
     // Enough to fill the context twice over, in outputs that the strategy has room to deal with.
     const padding = onlyGrows ? 0 : Math.min(700, Math.round(8192 / instance.chunks.length));

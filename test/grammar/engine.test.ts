@@ -76,13 +76,13 @@ test("drafts and other grammars change no token", async () => {
   expect((await ask(FLAG)).usage.acceptedTokens).toBeGreaterThan(0);
 });
 
-test("a thousand bad schemas are refused, and a reply beside them is whole", {
+test("many bad schemas are refused, and a reply beside them is whole", {
   timeout: 120_000,
 }, async () => {
   const reply = ask(LONG);
   const kinds = [{ type: "text" }, { $ref: "#" }, objectOf({ a: { $ref: "#" } }), { enum: [] }];
   const huge = { anyOf: Array(20_000).fill(true) };
-  for (let i = 0; i < 1000; i++) {
+  for (let i = 0; i < sized(200, 1000); i++) {
     await expect(ask(asFormat({ ...(i % 200 ? kinds[i % 4] : huge), minProperties: i }))).rejects.toEqual(
       failure("INVALID_ARGUMENT", /^Invalid schema\. responseFormat\.json_schema\.schema/),
     );

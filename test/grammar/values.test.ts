@@ -3,6 +3,7 @@ import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { Random } from "../../ts/support/random.js";
 import { failure } from "../model/scratch.js";
+import { sized } from "../support/size.js";
 import { dense, hybrid } from "../text/support.js";
 import PYDANTIC from "./pydantic.json" with { type: "json" };
 import { variedSchema, ZOD, ZOD_3 } from "./schemas.js";
@@ -15,7 +16,7 @@ describe("all that the grammar allows is read back as valid, before any check", 
     ["a JSON call", dense],
     ["a call in tags", hybrid],
   ])("as %s", { timeout: 120_000 }, async (_, codec) => {
-    for (let seed = 200; seed < 250; seed++) {
+    for (let seed = 200; seed < sized(212, 250); seed++) {
       const schema = variedSchema(seed);
       const { babble } = await driver(codec, { tools: [strictTool("f", schema)], toolChoice: "required" });
       for (let run = 0; run < 3; run++) {

@@ -12,7 +12,7 @@ import type { ChatRequest } from "../../ts/text/chat.js";
 import { lastText, scripted } from "../agent/script.js";
 import { tempFolder } from "../agent/support.js";
 import { SMALL } from "../eval/support.js";
-import { FULL } from "../support/size.js";
+import { FULL, sized } from "../support/size.js";
 import { filesIn, problems, says, skill, world } from "./evolve-support.js";
 
 const BEST = skill(100, 100);
@@ -142,7 +142,7 @@ describe("the cap", () => {
     expect((await evolve({ ...options, cap: { tokens: 500 } })).spent).toEqual(first.spent);
 
     let evolution = first;
-    for (let tokens = 1000; evolution.status === "capped"; tokens += 700)
+    for (let tokens = 1000; evolution.status === "capped"; tokens += sized(3000, 700))
       evolution = await evolve({ ...options, cap: { tokens } });
     expect(paused.requests).toHaveLength(whole.requests.length);
     expect(evolution.spent.agent).toEqual(expected.spent.agent);

@@ -9,6 +9,7 @@ import { resolveRecipe } from "../../ts/learn/rl/options.js";
 import { takeGradientStep } from "../../ts/learn/rl/trainer.js";
 import { tempFolder } from "../agent/support.js";
 import { tinyEngine } from "../engine/support.js";
+import { sized } from "../support/size.js";
 import { problems, skill, world } from "./evolve-support.js";
 import { lottery } from "./support.js";
 
@@ -35,7 +36,7 @@ async function onFullDisk(room: number, work: () => Promise<unknown>): Promise<u
 /** Fills the disk at every `stride`th write of `work`, each time in a new folder. */
 async function sweep(stride: number, work: (out: string) => Promise<unknown>): Promise<void> {
   const expected = await work(tempFolder());
-  for (let room = 0; ; room += stride) {
+  for (let room = 0; ; room += sized(4 * stride - 1, stride)) {
     const out = tempFolder();
     const error = await onFullDisk(room, () => work(out));
     if (!error) return expect(room).toBeGreaterThan(10);

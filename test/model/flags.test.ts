@@ -7,6 +7,7 @@ import { exportRollouts } from "../../ts/learn/index.js";
 import { packagePath } from "../../ts/support/package-root.js";
 import { lottery, spawned } from "../learn/support.js";
 import { writeQuantized } from "../support/quantized-checkpoints.js";
+import { some } from "../support/size.js";
 import { MODEL_ID, setUp } from "./mock-hub.js";
 import { failure, scratchFolder } from "./scratch.js";
 
@@ -48,12 +49,14 @@ test("they are refused with an endpoint", async () => {
   expect([code, stderr]).toEqual([1, expect.stringContaining("do not apply to an --endpoint")]);
 });
 
-test.each([
-  ["one-layer.gguf", /which is GGUF, cannot be trained/],
-  ["fp8", /which is quantised, cannot be trained/],
-  ["int4-experts", /which is a mixture of experts, cannot be trained/],
-  [null, /Weights in int4 cannot be trained/],
-])("clm rl says that it cannot train %s", async (name, message) => {
+test.each(
+  some(2, [
+    ["one-layer.gguf", /which is GGUF, cannot be trained/],
+    ["fp8", /which is quantised, cannot be trained/],
+    ["int4-experts", /which is a mixture of experts, cannot be trained/],
+    [null, /Weights in int4 cannot be trained/],
+  ]),
+)("clm rl says that it cannot train %s", async (name, message) => {
   const { hub } = await setUp();
   const model = name ? [await writeQuantized(name, await scratchFolder())] : [MODEL_ID, "--weights", "int4"];
   const out = ["--out", await scratchFolder()];

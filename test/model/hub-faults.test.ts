@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { beforeEach, expect, test, vi } from "vitest";
 import { keepsToken } from "../../ts/model/hub/client.js";
 import { openCheckpoint } from "../../ts/model/index.js";
+import { some } from "../support/size.js";
 import { MODEL_ID, type MockHub, serve, setUp, WEIGHTS } from "./mock-hub.js";
 import { failure } from "./scratch.js";
 
@@ -24,21 +25,24 @@ async function expectWhole(hub: MockHub): Promise<void> {
     expect((await readFile(join(folder, name))).equals(content)).toBe(true);
 }
 
-test.each([429, 503, 404, "a reset"])("whichever one request gets %s, every file arrives", async (fault) => {
-  const { hub, home } = await setUp();
-  hub.files.set("generation_config.json", Buffer.from('{"top_k": 7}'));
-  let victim = 0;
-  for (let seen = 1; seen > victim; victim++) {
-    seen = 0;
-    hub.intercept = (request, response) =>
-      seen++ === victim &&
-      (typeof fault === "number" ? response.writeHead(fault).end() : request.socket.destroy());
-    vi.stubEnv("HF_HUB_CACHE", join(home, `${victim}`));
-    await expectWhole(hub);
-    seen--;
-  }
-  expect(victim).toBeGreaterThan(20);
-});
+test.each(some(1, [429, 503, 404, "a reset"]))(
+  "whichever one request gets %s, every file arrives",
+  async (fault) => {
+    const { hub, home } = await setUp();
+    hub.files.set("generation_config.json", Buffer.from('{"top_k": 7}'));
+    let victim = 0;
+    for (let seen = 1; seen > victim; victim++) {
+      seen = 0;
+      hub.intercept = (request, response) =>
+        seen++ === victim &&
+        (typeof fault === "number" ? response.writeHead(fault).end() : request.socket.destroy());
+      vi.stubEnv("HF_HUB_CACHE", join(home, `${victim}`));
+      await expectWhole(hub);
+      seen--;
+    }
+    expect(victim).toBeGreaterThan(20);
+  },
+);
 
 test.each([
   [{}, [1000, 2000, 4000, 8000, 8000]],

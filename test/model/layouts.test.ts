@@ -8,6 +8,7 @@ import { type TinyName, tinyCheckpoint } from "../../bench/support/tiny-checkpoi
 import { createEngine } from "../../ts/index.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 import { PLACEMENT } from "../support/placement.js";
+import { some } from "../support/size.js";
 import { failure, patchJson, scratchCheckpoint } from "./scratch.js";
 import { editStored, readStored, writeStored } from "./weights.js";
 
@@ -108,8 +109,12 @@ async function make([, name, change]: Layout): Promise<string> {
   return folder;
 }
 
+const plainAnswers = new Map();
+
 test.each([...LAYOUTS, ...REPEATED_PREFIXES])("%s", async (...layout) => {
-  expect(await answerOf(await make(layout))).toEqual(await answerOf(await tinyCheckpoint(layout[1])));
+  const [, name] = layout;
+  if (!plainAnswers.has(name)) plainAnswers.set(name, await answerOf(await tinyCheckpoint(name)));
+  expect(await answerOf(await make(layout))).toEqual(plainAnswers.get(name));
 });
 
 test.skipIf(!PYTHON)(
@@ -151,14 +156,16 @@ test.each([
   );
 });
 
-describe.each([
-  ["one-layer", "layers.0.mlp.down_proj.weight", "c07f", "NaN in bf16"],
-  ["one-layer", "layers.0.mlp.up_proj.weight", "80ff", "-infinity in bf16"],
-  ["one-layer", "norm.weight", "c07f", "NaN in a vector"],
-  ["qwen2", "layers.1.self_attn.v_proj.weight", "007c", "infinity in f16"],
-  ["llama", "embed_tokens.weight", "ffff7f7f", "a float too large for bf16"],
-  ["hybrid-3", "layers.2.linear_attn.A_log", "0000c07f", "NaN in f32"],
-] as const)("%s, whose %s ends in %s (%s)", (name, tensor, hex, _) => {
+describe.each(
+  some(3, [
+    ["one-layer", "layers.0.mlp.down_proj.weight", "c07f", "NaN in bf16"],
+    ["one-layer", "layers.0.mlp.up_proj.weight", "80ff", "-infinity in bf16"],
+    ["one-layer", "norm.weight", "c07f", "NaN in a vector"],
+    ["qwen2", "layers.1.self_attn.v_proj.weight", "007c", "infinity in f16"],
+    ["llama", "embed_tokens.weight", "ffff7f7f", "a float too large for bf16"],
+    ["hybrid-3", "layers.2.linear_attn.A_log", "0000c07f", "NaN in f32"],
+  ] as const),
+)("%s, whose %s ends in %s (%s)", (name, tensor, hex, _) => {
   const refusal = failure("INVALID_CHECKPOINT", new RegExp(`${tensor}.*NaN or an infinity`));
   // Every other weight differs too, so that a swap that went part of the way would show.
   const breakOne = edit((all) => {

@@ -4,6 +4,7 @@ import { reusePolicies } from "../../ts/cache/reuse/policy.js";
 import { STEP_LIMITS } from "../../ts/scheduler/batch.js";
 import { block, Harness } from "../cache/harness.js";
 import { coldReply } from "../cache/simulated-device.js";
+import { sized } from "../support/size.js";
 
 const ask = (harness, namespace, messages, options = {}) =>
   harness.start(harness.cache.open(reusePolicies.exact, namespace), messages, options);
@@ -19,14 +20,15 @@ describe.each([
     ["lanes, without a namespace", 4000, undefined],
   ])("a short request is served at once while 200 long replies take all %s", (_, blocks, namespace) => {
     const harness = new Harness({ stateBlocks, blocks });
+    const maxTokens = sized(70, 150);
     const busy = Array.from({ length: 200 }, (_, i) =>
-      ask(harness, namespace, [block(i, 10)], { maxTokens: 150 }),
+      ask(harness, namespace, [block(i, 10)], { maxTokens }),
     );
     harness.until(() => busy[0].reply.length > 20);
     expect(stepsToFirstToken(harness, ask(harness, "other", [block(500, 100)]))).toBeLessThanOrEqual(3);
     harness.drain();
     for (const { prompt, seed, reply } of busy)
-      expect(reply).toEqual(coldReply(prompt, seed, 150, stateBlocks > 0));
+      expect(reply).toEqual(coldReply(prompt, seed, maxTokens, stateBlocks > 0));
   });
 
   test.each([

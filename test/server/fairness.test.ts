@@ -2,6 +2,7 @@
 import { expect, test } from "vitest";
 import { Queue } from "../../ts/server/queue.js";
 import { tinyEngine } from "../engine/support.js";
+import { some } from "../support/size.js";
 import { connect, ENDLESS, expectError, expectIdle, HELLO, PATIENCE, start } from "./support.js";
 
 const engine = await tinyEngine("hybrid-2");
@@ -11,10 +12,12 @@ async function twoKeys(options = {}) {
   return { ann, bob: connect(ann.url, "bob") };
 }
 
-test.each([
-  [200, 0],
-  [512, 1],
-])("while one key has %i long replies, another's is served at once", async (count, displaced) => {
+test.each(
+  some(1, [
+    [200, 0],
+    [512, 1],
+  ]),
+)("while one key has %i long replies, another's is served at once", async (count, displaced) => {
   const { ann, bob } = await twoKeys();
   const controller = new AbortController();
   const ended: number[] = [];

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import type { Engine } from "../../ts/index.js";
-import { distance, GREEDY } from "../engine/support.js";
+import { distance, GREEDY, sharedEngine } from "../engine/support.js";
 import { randomIds } from "./random.js";
 
 /**
@@ -27,7 +27,8 @@ export async function expectMovesCold(engine: Engine, { experts = false } = {}) 
 }
 
 /** Declares a test for each edit that test/reference/splice.py made to the model `name`. */
-export function testSplicing(name: string, open: () => Promise<Engine>, tolerance = 0.08): void {
+export function testSplicing(name: string, model: () => Promise<string>, tolerance = 0.08): void {
+  const open = sharedEngine(model);
   const { blocks, old, edits } = JSON.parse(
     readFileSync(new URL(`../fixtures/splice-${name}.json`, import.meta.url), "utf8"),
   );

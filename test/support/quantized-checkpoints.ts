@@ -46,7 +46,9 @@ function partsOf(seed: string, fields: object) {
     parts.map(({ role, shape, expert }) => {
       const name = tensorName(role, layer, expert);
       const values = initialValues(seed, name, shape, config, elementCount(shape));
-      const spread = Math.sqrt(values.reduce((sum, value) => sum + value * value, 0) / values.length);
+      let squares = 0;
+      for (let i = 0; i < values.length; i++) squares += values[i] * values[i];
+      const spread = Math.sqrt(squares / values.length);
       return { kind, layer, role, expert, shape, name, values, spread };
     }),
   );

@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import type { ChatPrompt, Tool } from "../../ts/text/chat.js";
 import { type Codec, ReplyReader } from "../../ts/text/index.js";
+import { sized } from "../support/size.js";
 import {
   BASH,
   codecWith,
@@ -393,7 +394,7 @@ function ownTags(codec: Codec, { tools, calls }) {
 
 function checkProperties(codec: Codec): void {
   const cuts = fc.array(fc.nat(2000), { maxLength: 40 });
-  const settings = { seed: 14, numRuns: 50 };
+  const settings = { seed: 14, numRuns: sized(15, 50) };
   const readsBack = fc.property(scenario(quoting), cuts, (given, cuts) => {
     const { format, text, meant } = rendered(codec, given);
     expect(parse(format, text, { cuts })).toMatchObject({ content: "", calls: meant });

@@ -1,5 +1,5 @@
 // A Piscina worker. It keeps nothing between tasks: a context sends along what it had last time.
-import { workerData } from "piscina";
+import { workerData } from "node:worker_threads";
 import { findSpans } from "../../cache/reuse/diff.js";
 import type { Prompt } from "../../cache/reuse/planner.js";
 import type { Checkpoint } from "../../model/types.js";
