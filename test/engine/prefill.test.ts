@@ -76,6 +76,8 @@ describe.each(["llama", "hybrid-2"])("on %s", (name) => {
   });
 });
 
+const llama = await tinyEngine("llama");
+
 test.each([
   [{ prompt: "" }, "INVALID_ARGUMENT"],
   [{ prompt: "a", exact: "yes" }, "INVALID_ARGUMENT"],
@@ -83,5 +85,5 @@ test.each([
   [null, "INVALID_ARGUMENT"],
   [{ prompt: Array(300_000).fill(1) }, "PROMPT_TOO_LONG"],
 ])("a bad prefill is refused (%#)", async (request, code) => {
-  await expect((await tinyEngine("llama")).createContext().prefill(request)).rejects.toMatchObject({ code });
+  await expect(llama.createContext().prefill(request)).rejects.toMatchObject({ code });
 });

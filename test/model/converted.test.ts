@@ -79,7 +79,7 @@ describe.skipIf(!source || !python)("files from the formats' own tools (needs CL
   describe.each(NAMES)("%s as GGUF", (name) => testParity(name, golden(name), async () => ggufOf(name)));
 
   describe.each([...HYBRIDS, "fp8-experts"])("%s as GGUF equals PyTorch splicing", (name) =>
-    testSplicing(name, () => scratchEngine(ggufOf(name))),
+    testSplicing(name, async () => ggufOf(name)),
   );
 
   test.each(WITH_MTP)("the MTP layer of %s as GGUF guesses as its oracle does", (name) =>
