@@ -153,7 +153,7 @@ add_custom_target(addon ALL \${NVCC} build COMMAND \${NVCC} --version > Release/
     expect(existsSync(addon)).toBe(true);
   });
 
-  test("the same toolkit builds on what is there, and another starts afresh", () => {
+  test.runIf(FULL)("the same toolkit builds on what is there, and another starts afresh", () => {
     const first = fakeToolkit("first", "13.0");
     const object = join(copy, "build-cuda/kernel.o");
     build(first);

@@ -12,7 +12,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { readRecord } from "../../ts/agent/index.js";
 import { RunView } from "../../ts/cli/run/view.js";
 import { quote } from "../../ts/support/quote.js";
-import { sized } from "../support/size.js";
+import { FULL, sized, some } from "../support/size.js";
 import { mockServer } from "./mock-server.js";
 import { FINISH, lastText, toolCall, writeContext } from "./script.js";
 import { expectLegal, hasBubblewrap, only, play, tempFolder } from "./support.js";
@@ -62,7 +62,7 @@ test("the answer goes to stdout and plain progress to stderr; a task file, tools
 
 const ECHO = (request) => `${FINISH}; echo ${lastText(request).length}`;
 
-test.each([[["-"]], [[]]])("a task comes from standard input, given %j", async (words) => {
+test.each(some(1, [[["-"]], [[]]]))("a task comes from standard input, given %j", async (words) => {
   const { flags, workspace, out, requests } = await setUp([FINISH]);
   const { child, done } = clm(["run", ...words, ...flags, "--out", out], workspace);
   child.stdin.end("\uFEFFOne.\r\nTwo.\r\n");
@@ -82,20 +82,23 @@ test("a run that has ended takes more steps, and then a message", async () => {
   });
 });
 
-test("a run that moves to another host takes no key along, and says how to go on there", async () => {
-  const { start, workspace, out } = await setUp([FINISH]);
-  const env = { FIRST_API_KEY: "sk-first-0123456789abcdef", LOCAL_API_KEY: "lm-studio" };
-  fs.writeFileSync(path.join(workspace, "notes"), Object.values(env).join(" "));
-  await clm([...start, "--api-key-env", "FIRST_API_KEY"], workspace, env).done;
-  const { baseURL, requests } = await mockServer(["cat notes"]);
-  const moved = ["--endpoint", baseURL, "--extra-body", '{"a":1}'];
-  const { stderr } = await clm(["run", "--resume", out, "More", ...moved], workspace, env).done;
-  expect(lastText(requests[1].body)).toContain("[API key] lm-studio");
-  expect(JSON.stringify([requests, readRecord(out)])).not.toContain(env.FIRST_API_KEY);
-  expect(stderr).toContain(`Go on: clm run --resume ${[out, ...moved].map(quote).join(" ")} "a message"`);
-});
+test.runIf(FULL)(
+  "a run that moves to another host takes no key along, and says how to go on there",
+  async () => {
+    const { start, workspace, out } = await setUp([FINISH]);
+    const env = { FIRST_API_KEY: "sk-first-0123456789abcdef", LOCAL_API_KEY: "lm-studio" };
+    fs.writeFileSync(path.join(workspace, "notes"), Object.values(env).join(" "));
+    await clm([...start, "--api-key-env", "FIRST_API_KEY"], workspace, env).done;
+    const { baseURL, requests } = await mockServer(["cat notes"]);
+    const moved = ["--endpoint", baseURL, "--extra-body", '{"a":1}'];
+    const { stderr } = await clm(["run", "--resume", out, "More", ...moved], workspace, env).done;
+    expect(lastText(requests[1].body)).toContain("[API key] lm-studio");
+    expect(JSON.stringify([requests, readRecord(out)])).not.toContain(env.FIRST_API_KEY);
+    expect(stderr).toContain(`Go on: clm run --resume ${[out, ...moved].map(quote).join(" ")} "a message"`);
+  },
+);
 
-test("a stall says why, and what the model last said", async () => {
+test.runIf(FULL)("a stall says why, and what the model last said", async () => {
   const { start, workspace } = await setUp(() => ({
     role: "assistant",
     content: '<tool_call>{"name": "bash"',
@@ -144,7 +147,7 @@ test.skipIf(spawnSync("script", ["-qec", "true", "/dev/null"]).status !== 0)(
   },
 );
 
-test.each(["SIGTERM", "SIGINT"] as const)("%s ends a conversation from a pipe", async (name) => {
+test.each(some(1, ["SIGTERM", "SIGINT"] as const))("%s ends a conversation from a pipe", async (name) => {
   const { start, workspace, requests } = await setUp([FINISH, "touch began; sleep 100"]);
   const { child, done } = clm([...start, "-i"], workspace);
   child.stdin.write("\r\nSleep\r\nNever sent\r\n");
@@ -165,12 +168,14 @@ test("a swarm that hits a limit exits with 2, and prints JSON on request", async
   });
 });
 
-test.each([
-  [["run"], "Give one task"],
-  [["run", "t", "--endpoint", "http://127.0.0.1:9/v1"], "needs --model"],
-  [["run", "--resume", ".", "--budget", "900"], "cannot be used with"],
-  [["run", "--resume", "."], "is not a run's folder"],
-])("%j says what is wrong", async (args, words) => {
+test.each(
+  some(3, [
+    [["run"], "Give one task"],
+    [["run", "t", "--endpoint", "http://127.0.0.1:9/v1"], "needs --model"],
+    [["run", "--resume", ".", "--budget", "900"], "cannot be used with"],
+    [["run", "--resume", "."], "is not a run's folder"],
+  ]),
+)("%j says what is wrong", async (args, words) => {
   expect(await clm(args, tempFolder()).done).toMatchObject({
     code: 1,
     stdout: "",
@@ -188,7 +193,7 @@ test("Ctrl-C stops the command and leaves a run that resumes; the model is told"
   expect(lastText(requests[1].body)).toContain("[cut off: the run was interrupted");
 });
 
-test.skipIf(!hasBubblewrap)(
+test.skipIf(!FULL || !hasBubblewrap)(
   "killed while it destroys the workspace, a run loses nothing; --expose shows a secret",
   async () => {
     const destroy = "rm -rf .git *; touch done; sleep 300";
@@ -210,7 +215,7 @@ test.skipIf(!hasBubblewrap)(
   },
 );
 
-test.skipIf(!hasBubblewrap)("a commit of a killed run arrives when it resumes", async () => {
+test.skipIf(!FULL || !hasBubblewrap)("a commit of a killed run arrives when it resumes", async () => {
   const commit = "git -c user.name=a -c user.email=a@example.com commit -qm made --allow-empty";
   const { start, workspace, out } = await setUp([`${commit}; touch done; sleep 300`]);
   sh(workspace, "git init -q");

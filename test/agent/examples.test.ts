@@ -4,6 +4,7 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { describe, expect, test } from "vitest";
 import { packagePath } from "../../ts/support/package-root.js";
+import { FULL } from "../support/size.js";
 import { mockServer } from "./mock-server.js";
 import { FINISH } from "./script.js";
 import { hasBubblewrap, tempFolder } from "./support.js";
@@ -16,7 +17,7 @@ async function example(name: string, commands: string[]): Promise<string> {
 }
 
 describe.skipIf(!hasBubblewrap)("examples, with bubblewrap", () => {
-  test("the repository fix is judged by the original tests", async () => {
+  test.runIf(FULL)("the repository fix is judged by the original tests", async () => {
     const fix = `echo 'export function median(v) { const s = v.toSorted((a, b) => a - b); return (s[(s.length - 1) >> 1] + s[s.length >> 1]) / 2; }' > stats.mjs`;
     expect(await example("fix-repository", [fix])).toContain("The tests pass");
     expect(await example("fix-repository", [": > stats.test.mjs"])).toContain("The tests still fail");

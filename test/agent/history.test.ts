@@ -3,6 +3,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { describe, expect, test } from "vitest";
 import { bubblewrap, runSwarm } from "../../ts/agent/index.js";
+import { some } from "../support/size.js";
 import { FINISH, scripted } from "./script.js";
 import { hasBubblewrap, tempFolder } from "./support.js";
 import { agent, folderWith, REPOSITORY, sh, useHome } from "./workspace-support.js";
@@ -13,14 +14,16 @@ const PURGE = "git reflog expire --expire=now --all; git gc -q --prune=now";
 const SUBMODULE = "git -c protocol.file.allow=always submodule -q add";
 
 describe.skipIf(!hasBubblewrap)("history, with bubblewrap", () => {
-  test.each([
-    "rm -rf .git",
-    "rm -rf .git; git init -q; git add .; git commit -qm fresh",
-    "find .git /run/clm/git -type f -exec sh -c 'chmod +w $0; : > $0' {} \\;",
-    "rm .git/packed-refs",
-    `git reset -q --hard HEAD~; git branch -D side; git tag -d v1; git stash clear; ${PURGE}`,
-    `git checkout -q --orphan new; git commit -qm new; git branch -D main side; git repack -qad; ${PURGE}`,
-  ])("every earlier commit survives: %s", async (command) => {
+  test.each(
+    some(3, [
+      "rm -rf .git",
+      "rm -rf .git; git init -q; git add .; git commit -qm fresh",
+      "find .git /run/clm/git -type f -exec sh -c 'chmod +w $0; : > $0' {} \\;",
+      "rm .git/packed-refs",
+      `git reset -q --hard HEAD~; git branch -D side; git tag -d v1; git stash clear; ${PURGE}`,
+      `git checkout -q --orphan new; git commit -qm new; git branch -D main side; git repack -qad; ${PURGE}`,
+    ]),
+  )("every earlier commit survives: %s", async (command) => {
     const workspace =
       folderWith(`${REPOSITORY}; git tag -am v1 v1; git gc -q; git checkout -qb side; ${commit("s")}
       git checkout -q main; echo x > a; git stash -q; echo y > a; git stash -q`);

@@ -8,7 +8,7 @@ import { factsIn, idealCommand } from "../../bench/agent-tasks/ideal-policy.js";
 import { KINDS, type KindName } from "../../bench/agent-tasks/kinds.js";
 import { problemOf, SEEDS } from "../../bench/agent-tasks/problems.js";
 import { attempt } from "../eval/support.js";
-import { some } from "../support/size.js";
+import { FULL, some } from "../support/size.js";
 import { mockServer } from "./mock-server.js";
 import { FINISH, lastText } from "./script.js";
 import { hasBubblewrap, tempFolder } from "./support.js";
@@ -56,7 +56,7 @@ test.each(["base", "clm"] as const)(
   },
 );
 
-test.skipIf(!hasBubblewrap)(
+test.skipIf(!FULL || !hasBubblewrap)(
   "the command compares three strategies, and resumes (needs bubblewrap)",
   async () => {
     const { baseURL, requests } = await mockServer((request) => {

@@ -38,6 +38,8 @@ const nothingSkipped: Reporter = {
 export default defineConfig({
   test: {
     ...usual.test,
+    projects: undefined,
+    env: { ...usual.test?.env, CLM_TEST_FULL: "1" },
     include: Object.keys(CHOSEN),
     testNamePattern: Object.values(CHOSEN).join("|"),
     setupFiles: ["test/arm64/setup.ts"],

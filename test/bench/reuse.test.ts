@@ -61,14 +61,14 @@ test("a dry run counts what the engine does, at every point of a sweep", async (
     workloads: ["middle-edit"],
     context: [sized(400, 900)],
     turns: 2,
-    spans: [1, 2],
+    spans: sized([2], [1, 2]),
     concurrency: [1, 2],
   };
   const real = await replay(settings, await tinyEngine("qwen3", { model: "random:tiny" }));
   const counts = (rows) =>
     rows.map(({ label, edited, whole }) => [label, edited.computedTokens, edited.movedTokens, whole.flops]);
   expect(counts(await replay(settings))).toEqual(counts(real));
-  expect(new Set(real.map(({ label }) => label)).size).toBe(4);
+  expect(new Set(real.map(({ label }) => label)).size).toBe(sized(2, 4));
   for (const { policy, peakCacheBytes, firstTokenMs } of real) {
     if (policy !== "none") expect(peakCacheBytes).toBeGreaterThan(0);
     expect(firstTokenMs.median).toBeGreaterThan(0);

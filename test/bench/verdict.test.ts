@@ -19,6 +19,7 @@ import { openCheckpoint } from "../../ts/model/index.js";
 import { packagePath } from "../../ts/support/package-root.js";
 import { tempFolder } from "../agent/support.js";
 import { tinyEngine } from "../engine/support.js";
+import { FULL } from "../support/size.js";
 
 beforeEach(() => void vi.stubEnv("CLM_CACHE_DIR", tempFolder()));
 afterEach(() => void vi.unstubAllEnvs());
@@ -164,7 +165,7 @@ test("a run goes on from its finished cases, past a line that was cut short, and
   await expect(measure({ cases: 2, long: { every: 2, tokens: 1e6 } })).rejects.toThrow(/--long-tokens/);
 });
 
-test("the command that clm run suggests, once, runs the gate's probes", async () => {
+test.runIf(FULL)("the command that clm run suggests, once, runs the gate's probes", async () => {
   const clm = (...args) =>
     promisify(execFile)(process.execPath, [packagePath("dist/cli/main.js"), ...args]).catch(
       (failure) => failure,

@@ -3,6 +3,7 @@ import { describe, expect, test } from "vitest";
 import { reusePolicies } from "../../ts/cache/reuse/policy.js";
 import { STEP_LIMITS } from "../../ts/scheduler/batch.js";
 import { randomIds } from "../support/random.js";
+import { FULL } from "../support/size.js";
 import { block, Harness } from "./harness.js";
 import { coldReply } from "./simulated-device.js";
 
@@ -12,21 +13,24 @@ const ASK = block(9, 5);
 const QWEN_27B = { originsPerPage: 512, stateBlocks: 37 };
 const DENSE = { originsPerPage: 128, stateBlocks: 0 };
 
-test("27 GiB of the 27B's cache run 128 requests of 1,000 tokens at once, and then three of 128K", async () => {
-  const harness = new Harness({ ...QWEN_27B, blocks: 27 * 256 }, STEP_LIMITS.cuda);
-  for (const [count, length, maxTokens] of [
-    [128, 1000, 80],
-    [3, 131_072, 150],
-  ]) {
-    const requests = Array.from({ length: count }, (_, i) =>
-      harness.start(harness.cache.open(exact), [block(count + i, length - maxTokens)], { maxTokens }),
-    );
-    harness.until(() => requests.every(({ reply }) => reply.length > 0));
-    expect(harness.roster.running.size).toBe(count);
-    if (count === 128) harness.drain();
-  }
-  expect(harness.roster.totals.preemptions).toBe(0);
-});
+test.runIf(FULL)(
+  "27 GiB of the 27B's cache run 128 requests of 1,000 tokens at once, and then three of 128K",
+  async () => {
+    const harness = new Harness({ ...QWEN_27B, blocks: 27 * 256 }, STEP_LIMITS.cuda);
+    for (const [count, length, maxTokens] of [
+      [128, 1000, 80],
+      [3, 131_072, 150],
+    ]) {
+      const requests = Array.from({ length: count }, (_, i) =>
+        harness.start(harness.cache.open(exact), [block(count + i, length - maxTokens)], { maxTokens }),
+      );
+      harness.until(() => requests.every(({ reply }) => reply.length > 0));
+      expect(harness.roster.running.size).toBe(count);
+      if (count === 128) harness.drain();
+    }
+    expect(harness.roster.totals.preemptions).toBe(0);
+  },
+);
 
 describe.each([
   ["a dense context that fills 60% of the cache", DENSE, 500, 0.6],

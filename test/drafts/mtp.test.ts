@@ -13,6 +13,7 @@ import { readStored, writeStored } from "../model/weights.js";
 import { ggufFile } from "../support/gguf-file.js";
 import { tinyGguf, writeQuantized } from "../support/quantized-checkpoints.js";
 import { randomIds } from "../support/random.js";
+import { some } from "../support/size.js";
 import { addMtpLayer, writeGgufWithMtp, writeWithMtp } from "./mtp-checkpoints.js";
 import { expectOracle } from "./mtp-oracle.js";
 
@@ -57,7 +58,7 @@ describe("its guesses are as close to float32 as bfloat16's are", () => {
   });
 });
 
-test.each([undefined, "int4"])(
+test.each(some(1, [undefined, "int4"]))(
   "a layer that is mostly right saves most steps, with weights %s",
   async (weights) => {
     const model = await writeWithMtp("hybrid-2", await scratchFolder(), true);
@@ -70,11 +71,13 @@ test.each([undefined, "int4"])(
   },
 );
 
-test.each([
-  ["fp8", "fp8"],
-  ["fp8-experts", "fp8"],
-  ["int4-asymmetric", "q4-offset"],
-])("it keeps the format in which %s stores it", async (name, format) => {
+test.each(
+  some(1, [
+    ["fp8", "fp8"],
+    ["fp8-experts", "fp8"],
+    ["int4-asymmetric", "q4-offset"],
+  ]),
+)("it keeps the format in which %s stores it", async (name, format) => {
   const model = await addMtpLayer(await writeQuantized(name, await scratchFolder()));
   expect((await openCheckpoint(model)).mtp.config.formats["layers.2.mixer.output"][0].format).toBe(format);
   expect((await openBoth(model)).hasLayer).toBe(true);
@@ -136,13 +139,15 @@ const edit = (change) => async (folder) => {
 };
 const withNaN = edit((tensors) => tensors.get("mtp.fc.weight").data.writeUInt16LE(0x7fc0, 10));
 
-test.each([
-  ["a missing shard", (folder) => rm(join(folder, SHARD))],
-  ["a damaged shard", (folder) => writeFile(join(folder, SHARD), "damaged")],
-  ["a missing tensor", edit((tensors) => tensors.delete("mtp.norm.weight"))],
-  ["a wrong shape", edit((tensors) => tensors.get("mtp.fc.weight").shape.reverse())],
-  ["an unknown type", edit((tensors) => Object.assign(tensors.get("mtp.fc.weight"), { dtype: "I16" }))],
-])("a layer with %s is left out", async (_, spoil) => {
+test.each(
+  some(2, [
+    ["a missing shard", (folder) => rm(join(folder, SHARD))],
+    ["a damaged shard", (folder) => writeFile(join(folder, SHARD), "damaged")],
+    ["a missing tensor", edit((tensors) => tensors.delete("mtp.norm.weight"))],
+    ["a wrong shape", edit((tensors) => tensors.get("mtp.fc.weight").shape.reverse())],
+    ["an unknown type", edit((tensors) => Object.assign(tensors.get("mtp.fc.weight"), { dtype: "I16" }))],
+  ]),
+)("a layer with %s is left out", async (_, spoil) => {
   const model = await writeWithMtp("hybrid-2", await scratchFolder());
   const { mtp, ...rest } = await openCheckpoint(model);
   expect(mtp.tensors).toHaveLength(15);

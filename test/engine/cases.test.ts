@@ -9,11 +9,11 @@ import { expectCold, GREEDY, prose, sharedEngine, tinyEngine } from "./support.j
 const user = (content) => ({ role: "user", content });
 const hybrid = await tinyEngine("hybrid-2");
 
-test("after 40 turns on a hybrid, editing turn 5 leaves turns 1 to 4 alone", async () => {
+test("after many turns on a hybrid, editing turn 5 leaves turns 1 to 4 alone", async () => {
   const context = hybrid.createContext();
   const messages = [];
   let firstFour = 0;
-  for (let turn = 1; turn <= 40; turn++) {
+  for (let turn = 1; turn <= sized(12, 40); turn++) {
     messages.push(user(prose(turn, 12)));
     const { usage } = await context.chat({ messages, maxTokens: 3, thinking: false });
     if (turn === 4) firstFour = usage.promptTokens;

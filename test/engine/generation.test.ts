@@ -5,6 +5,7 @@ import { openCheckpoint } from "../../ts/model/index.js";
 import { median } from "../../ts/support/statistics.js";
 import { loadCodec } from "../../ts/text/index.js";
 import { randomIds } from "../support/random.js";
+import { some } from "../support/size.js";
 import { expectSame, GREEDY, tinyEngine } from "./support.js";
 
 const engine = await tinyEngine("qwen3");
@@ -27,12 +28,14 @@ test("a seed gives the same draws alone and in a batch, and another seed gives o
   expect((await complete({})).tokens).not.toEqual((await complete({})).tokens);
 });
 
-test.each([
-  { temperature: 0.7, topK: 5, topP: 1 },
-  { temperature: 1.5, topK: 10, topP: 0.6 },
-  { temperature: 0.3, topK: 0, topP: 0.9 },
-  { temperature: 0.5, topK: 0, topP: 1 },
-])("draws follow the distribution at %o", async (settings) => {
+test.each(
+  some(2, [
+    { temperature: 0.7, topK: 5, topP: 1 },
+    { temperature: 1.5, topK: 10, topP: 0.6 },
+    { temperature: 0.3, topK: 0, topP: 0.9 },
+    { temperature: 0.5, topK: 0, topP: 1 },
+  ]),
+)("draws follow the distribution at %o", async (settings) => {
   const { logprobs } = await complete({ maxTokens: 1, logprobs: 20, ...settings });
   const top = logprobs[0].top.filter(({ token }) => token < vocabulary.size);
   const weights = top

@@ -143,7 +143,7 @@ test("every instruction set of this processor gives the same model, on any numbe
     console.log(JSON.stringify((await context.complete(request)).logprobs));`;
   const best = JSON.parse(await program(edit(2)));
   expect(JSON.parse(await program(edit(5)))).toEqual(best);
-  for (const name of names) {
+  for (const name of sized(names.slice(-1), names)) {
     const steps = JSON.parse(await program(edit(2), { CLM_CPU_ISA: name }));
     for (const [i, step] of steps.entries()) expect(distance(step, best[i])).toBeLessThan(0.08);
   }

@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { tinyCheckpoint } from "../../bench/support/tiny-checkpoints.js";
 import { Random } from "../../ts/support/random.js";
 import { randomIds } from "../support/random.js";
-import { sized } from "../support/size.js";
+import { sized, some } from "../support/size.js";
 import { expectSame, GREEDY, tinyEngine } from "./support.js";
 
 const SEED = Number(process.env.SEED ?? 1);
@@ -13,11 +13,13 @@ const TURNS = Number(process.env.RUNS ?? sized(5, 14));
 const POLICIES = ["suffix", "exact", "suffix", "paper", "suffix", "exact"] as const;
 const unlessAborted = (error) => expect(error.code).toBe("ABORTED");
 
-test.each([
-  ["hybrid-2", 0],
-  ["hybrid-2", 2],
-  ["llama", 2],
-] as const)("%s, with a host tier of %i pools: exact replies equal cold ones", async (name, hostPools) => {
+test.each(
+  some(2, [
+    ["hybrid-2", 0],
+    ["hybrid-2", 2],
+    ["llama", 2],
+  ] as const),
+)("%s, with a host tier of %i pools: exact replies equal cold ones", async (name, hostPools) => {
   const reference = await tinyEngine(name);
   const cacheBytes = 24 * reference.info.pageBytes + 4 * reference.info.stateBytes;
   const engine = await tinyEngine(name, { cacheBytes, hostCacheBytes: hostPools * cacheBytes });

@@ -13,6 +13,7 @@ import { only, tempFolder } from "../agent/support.js";
 import { problems, says, skill, world, writeTask } from "../learn/evolve-support.js";
 import { spawned } from "../learn/support.js";
 import { dearReply, divertedTo, PAID_URL, paidEndpoint } from "../support/paid-endpoint.js";
+import { FULL, some } from "../support/size.js";
 
 const price = (dollars: number) => ({ input: dollars, output: dollars });
 
@@ -103,7 +104,7 @@ test("a pause cuts off no command of another run, and ends no subagent", async (
   expect([only(parent, "start").length, only(parent, "end")]).toEqual([2, []]);
 });
 
-test("an evolution counts only the models that are off loopback", async () => {
+test.runIf(FULL)("an evolution counts only the models that are off loopback", async () => {
   const { options } = world([]);
   const { model: proposer, bodies } = paidEndpoint(() =>
     says(`<skill>${skill(bodies.length * 20, 100)}</skill>`),
@@ -129,10 +130,12 @@ test("the length probe, which cannot resume, does not begin what could reach the
   expect(await probeLength({ ...options, cap: { dollars: 30 } })).toHaveLength(4);
 });
 
-test.each([
-  ["eval", "--strategies clm"],
-  ["evolve", "--candidates 1 --rounds 1 --repeats 1"],
-])("clm %s pauses with status 2 and a report, and goes on as it says", async (command, own) => {
+test.each(
+  some(1, [
+    ["eval", "--strategies clm"],
+    ["evolve", "--candidates 1 --rounds 1 --repeats 1"],
+  ]),
+)("clm %s pauses with status 2 and a report, and goes on as it says", async (command, own) => {
   const { baseURL, requests } = await mockServer(
     (body) => (response) => response.end(dearReply(body.tools ? FINISH : says("None."))),
   );

@@ -23,7 +23,7 @@ async function ask(request, on = engine) {
   return await context.chat({ ...DRAWING, ...request });
 }
 
-const SCHEMAS = sized(24, 200);
+const SCHEMAS = sized(10, 200);
 
 test(`on random weights, the replies to ${SCHEMAS} varied schemas validate`, {
   timeout: 300_000,

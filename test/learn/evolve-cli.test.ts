@@ -8,6 +8,7 @@ import { packagePath } from "../../ts/support/package-root.js";
 import { type Body, mockServer } from "../agent/mock-server.js";
 import { FINISH, type Move } from "../agent/script.js";
 import { tempFolder } from "../agent/support.js";
+import { FULL } from "../support/size.js";
 import { filesIn, says, writeTask } from "./evolve-support.js";
 
 let child: ChildProcess;
@@ -41,47 +42,50 @@ function answer(body: Body): Move {
   return hasSkill(body) ? `touch done; ${FINISH}` : FINISH;
 }
 
-test("killed in the search, in a proposal and in the test, it resumes and scores no test run twice", async () => {
-  const answered: string[] = [];
-  const isTest = (run: string) => run.includes("Task test/");
-  const moments = [
-    (run: string) => run.includes("Task development/b"),
-    (run: string) => run.startsWith("proposal"),
-    (run: string) => run.includes("Task train/") && run.includes("new skill"),
-    (run: string) => isTest(run) && answered.filter(isTest).length === 3,
-  ];
-  const { baseURL } = await mockServer((body) => {
-    const run = body.tools
-      ? `${body.messages[1].content} ${hasSkill(body) ? "new" : "old"} skill ${body.seed}`
-      : `proposal ${body.seed}`;
-    if (!moments[0]?.(run)) return answered.push(run) && answer(body);
-    moments.shift();
-    return () => void child.kill("SIGKILL");
-  });
-  const { flags, out } = smallEvolution(baseURL);
-  for (let kills = 0; kills < 4; kills++) expect((await clm(flags)).code).toBe("SIGKILL");
+test.runIf(FULL)(
+  "killed in the search, in a proposal and in the test, it resumes and scores no test run twice",
+  async () => {
+    const answered: string[] = [];
+    const isTest = (run: string) => run.includes("Task test/");
+    const moments = [
+      (run: string) => run.includes("Task development/b"),
+      (run: string) => run.startsWith("proposal"),
+      (run: string) => run.includes("Task train/") && run.includes("new skill"),
+      (run: string) => isTest(run) && answered.filter(isTest).length === 3,
+    ];
+    const { baseURL } = await mockServer((body) => {
+      const run = body.tools
+        ? `${body.messages[1].content} ${hasSkill(body) ? "new" : "old"} skill ${body.seed}`
+        : `proposal ${body.seed}`;
+      if (!moments[0]?.(run)) return answered.push(run) && answer(body);
+      moments.shift();
+      return () => void child.kill("SIGKILL");
+    });
+    const { flags, out } = smallEvolution(baseURL);
+    for (let kills = 0; kills < 4; kills++) expect((await clm(flags)).code).toBe("SIGKILL");
 
-  const { code, stdout, stderr } = await clm(`${flags} --json`);
-  expect([code, JSON.parse(stdout)]).toMatchObject([
-    0,
-    {
-      status: "done",
-      start: { development: { score: 0 }, test: { score: 0, graded: 4 } },
-      chosen: { text: "Touch done.", development: { score: 1 }, test: { score: 1, graded: 4 } },
-      spent: { agent: { calls: 16 }, proposer: { calls: 2 } },
-    },
-  ]);
-  expect(stderr).toMatch(/^s1 test-2 \[2\/2\] b all seed 0: 1\.000 \(spent [\d,]+ tokens\)$/m);
-  expect(await clm(`${flags} --quiet`)).toEqual({
-    code: 0,
-    stdout: expect.stringMatching(/^development +s1 \(chosen\) +1\.000.*^test +s1 \(chosen\) +1\.000/ms),
-    stderr: "",
-  });
-  expect([answered.length, new Set(answered).size, answered.filter(isTest).length]).toEqual([18, 18, 8]);
-  expect(fs.readFileSync(path.join(out, "SKILL.md"), "utf8")).toMatch(
-    /^---\nname: .*\n---\nTouch done\.\n$/s,
-  );
-});
+    const { code, stdout, stderr } = await clm(`${flags} --json`);
+    expect([code, JSON.parse(stdout)]).toMatchObject([
+      0,
+      {
+        status: "done",
+        start: { development: { score: 0 }, test: { score: 0, graded: 4 } },
+        chosen: { text: "Touch done.", development: { score: 1 }, test: { score: 1, graded: 4 } },
+        spent: { agent: { calls: 16 }, proposer: { calls: 2 } },
+      },
+    ]);
+    expect(stderr).toMatch(/^s1 test-2 \[2\/2\] b all seed 0: 1\.000 \(spent [\d,]+ tokens\)$/m);
+    expect(await clm(`${flags} --quiet`)).toEqual({
+      code: 0,
+      stdout: expect.stringMatching(/^development +s1 \(chosen\) +1\.000.*^test +s1 \(chosen\) +1\.000/ms),
+      stderr: "",
+    });
+    expect([answered.length, new Set(answered).size, answered.filter(isTest).length]).toEqual([18, 18, 8]);
+    expect(fs.readFileSync(path.join(out, "SKILL.md"), "utf8")).toMatch(
+      /^---\nname: .*\n---\nTouch done\.\n$/s,
+    );
+  },
+);
 
 test("each key goes to its own endpoint alone, and into no file; the cap gives status 2", async () => {
   const env = { AGENT_PASS: "sk-agent-0123456789", WRITER_PASS: "sk-writer-0123456789" };
@@ -107,7 +111,7 @@ test("each key goes to its own endpoint alone, and into no file; the cap gives s
   expect(JSON.stringify([filesIn(out), bodies, stdout, stderr])).not.toContain("0123456789");
 });
 
-test("a proposer shares the agent's key only on the agent's endpoint", async () => {
+test.runIf(FULL)("a proposer shares the agent's key only on the agent's endpoint", async () => {
   const [agent, other] = [await mockServer(answer), await mockServer(answer)];
   for (const place of ["", ` --proposer-endpoint ${other.baseURL}`]) {
     const { flags } = smallEvolution(agent.baseURL);

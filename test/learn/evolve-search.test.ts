@@ -7,6 +7,7 @@ import { type Lab, search } from "../../ts/learn/evolve/search.js";
 import { choose, figuresOf, frontierOf, passesScreen } from "../../ts/learn/evolve/selection.js";
 import { type Mark, newSkill, newState, type State, skillOf } from "../../ts/learn/evolve/state.js";
 import { Random } from "../../ts/support/random.js";
+import { FULL } from "../support/size.js";
 import { draw, skill } from "./evolve-support.js";
 
 const PAPER: SearchOptions = {
@@ -52,23 +53,26 @@ async function searched(start: string, texts: string[], seed = 0, options: Parti
   return { state, calls, chosen: skillOf(state, state.frozen?.skill ?? "").text };
 }
 
-test("under noise, the truly best of 13 skills is frozen in at least 90% of 200 evolutions", async () => {
-  // The decoys: nearly as good and dearer, and much cheaper but worse.
-  const best = skill(85, 100);
-  const pool = [
-    best,
-    skill(70, 150),
-    skill(65, 60),
-    skill(60, 100),
-    ...[10, 20, 30, 40, 45, 50, 55, 35].map((chance, at) => skill(chance, 20 + 30 * at)),
-  ];
-  let right = 0;
-  for (let seed = 0; seed < 200; seed++) {
-    const { chosen } = await searched(skill(30, 100), new Random(seed).shuffled(pool), seed);
-    right += Number(chosen === best);
-  }
-  expect(right).toBeGreaterThanOrEqual(180);
-});
+test.runIf(FULL)(
+  "under noise, the truly best of 13 skills is frozen in at least 90% of 200 evolutions",
+  async () => {
+    // The decoys: nearly as good and dearer, and much cheaper but worse.
+    const best = skill(85, 100);
+    const pool = [
+      best,
+      skill(70, 150),
+      skill(65, 60),
+      skill(60, 100),
+      ...[10, 20, 30, 40, 45, 50, 55, 35].map((chance, at) => skill(chance, 20 + 30 * at)),
+    ];
+    let right = 0;
+    for (let seed = 0; seed < 200; seed++) {
+      const { chosen } = await searched(skill(30, 100), new Random(seed).shuffled(pool), seed);
+      right += Number(chosen === best);
+    }
+    expect(right).toBeGreaterThanOrEqual(180);
+  },
+);
 
 test("a candidate meets 6 problems, 12 more and the development set, and a poor one stops early", async () => {
   const { calls } = await searched(

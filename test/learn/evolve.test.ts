@@ -12,7 +12,7 @@ import type { ChatRequest } from "../../ts/text/chat.js";
 import { lastText, scripted } from "../agent/script.js";
 import { tempFolder } from "../agent/support.js";
 import { SMALL } from "../eval/support.js";
-import { FULL, sized } from "../support/size.js";
+import { FULL } from "../support/size.js";
 import { filesIn, problems, says, skill, world } from "./evolve-support.js";
 
 const BEST = skill(100, 100);
@@ -96,24 +96,27 @@ describe("the test set", () => {
     expect(formatEvolution(evolution)).toContain("No skill was better");
   });
 
-  test("has its missing runs, and only those, taken up later, and cannot be exchanged", async () => {
-    let isUp = false;
-    const { options, requests } = world([BEST], ({ messages }) => {
-      if (!isUp && messages[1].content === "Problem 0 of the test-set.")
-        throw new ClmError("ENDPOINT_FAILED", "Down.");
-    });
-    expect(await evolve(options)).toMatchObject({
-      status: "failing",
-      fault: "Down.",
-      chosen: { test: { score: 1, graded: 10, missing: 2 } },
-    });
-    isUp = true;
-    await expect(evolve({ ...options, test: () => problems("other", 6) })).rejects.toThrow(
-      /another test set/,
-    );
-    expect(await evolve(options)).toMatchObject({ status: "done", chosen: { test: { graded: 12 } } });
-    expect(requests.filter(isIn("test"))).toHaveLength(24);
-  });
+  test.runIf(FULL)(
+    "has its missing runs, and only those, taken up later, and cannot be exchanged",
+    async () => {
+      let isUp = false;
+      const { options, requests } = world([BEST], ({ messages }) => {
+        if (!isUp && messages[1].content === "Problem 0 of the test-set.")
+          throw new ClmError("ENDPOINT_FAILED", "Down.");
+      });
+      expect(await evolve(options)).toMatchObject({
+        status: "failing",
+        fault: "Down.",
+        chosen: { test: { score: 1, graded: 10, missing: 2 } },
+      });
+      isUp = true;
+      await expect(evolve({ ...options, test: () => problems("other", 6) })).rejects.toThrow(
+        /another test set/,
+      );
+      expect(await evolve(options)).toMatchObject({ status: "done", chosen: { test: { graded: 12 } } });
+      expect(requests.filter(isIn("test"))).toHaveLength(24);
+    },
+  );
 
   test("is refused if it shares a problem with another set, and the freeze is kept", async () => {
     const { options } = world([BEST]);
@@ -129,7 +132,7 @@ describe("the cap", () => {
   const tokensOf = ({ spent }: Awaited<ReturnType<typeof evolve>>) =>
     [spent.agent, spent.proposer].reduce((all, usage) => all + usage.promptTokens + usage.generatedTokens, 0);
 
-  test("pauses within one call, counts over resumes, and changes no result", async () => {
+  test.runIf(FULL)("pauses within one call, counts over resumes, and changes no result", async () => {
     const skills = [skill(60, 100), BEST];
     const [whole, paused] = [world(skills), world(skills)];
     const expected = await evolve(whole.options);
@@ -142,7 +145,7 @@ describe("the cap", () => {
     expect((await evolve({ ...options, cap: { tokens: 500 } })).spent).toEqual(first.spent);
 
     let evolution = first;
-    for (let tokens = 1000; evolution.status === "capped"; tokens += sized(3000, 700))
+    for (let tokens = 1000; evolution.status === "capped"; tokens += 700)
       evolution = await evolve({ ...options, cap: { tokens } });
     expect(paused.requests).toHaveLength(whole.requests.length);
     expect(evolution.spent.agent).toEqual(expected.spent.agent);
@@ -172,7 +175,7 @@ describe("the cap", () => {
   });
 });
 
-test("a skill that wins on cost alone is not said to score higher", async () => {
+test.runIf(FULL)("a skill that wins on cost alone is not said to score higher", async () => {
   const evolution = await evolve({ ...world([skill(100, 20)]).options, skill: BEST });
   expect(evolution).toMatchObject({ chosen: { id: "s1" }, testGain: { gain: 0, problems: 6 } });
   expect(formatEvolution(evolution)).toContain("does not show that the chosen skill scores higher");
@@ -198,20 +201,23 @@ test("an outage pauses it and judges no skill; an abort does the same", async ()
   expect(await evolve(options)).toMatchObject({ status: "done", chosen: { text: BEST } });
 });
 
-test("a verifier's failures are missing, not zero, and too many pause it before any proposal", async () => {
-  const { options, proposer } = world([BEST]);
-  const broken = (count: number) =>
-    options.development.map((problem, at) =>
-      at < count ? { ...problem, grade: async () => ({ score: null, reason: "No reward." }) } : problem,
-    );
-  expect(await evolve({ ...options, development: broken(5) })).toMatchObject({
-    status: "failing",
-    fault: "No reward.",
-  });
-  expect(proposer.requests).toEqual([]);
-  const { chosen } = await evolve({ ...options, development: broken(2) });
-  expect(chosen.development).toMatchObject({ score: 1, graded: 6, missing: 2 });
-});
+test.runIf(FULL)(
+  "a verifier's failures are missing, not zero, and too many pause it before any proposal",
+  async () => {
+    const { options, proposer } = world([BEST]);
+    const broken = (count: number) =>
+      options.development.map((problem, at) =>
+        at < count ? { ...problem, grade: async () => ({ score: null, reason: "No reward." }) } : problem,
+      );
+    expect(await evolve({ ...options, development: broken(5) })).toMatchObject({
+      status: "failing",
+      fault: "No reward.",
+    });
+    expect(proposer.requests).toEqual([]);
+    const { chosen } = await evolve({ ...options, development: broken(2) });
+    expect(chosen.development).toMatchObject({ score: 1, graded: 6, missing: 2 });
+  },
+);
 
 test("the agent's own model evolves a skill on ContextBench, from a digest of its runs", async () => {
   const model = scripted((request) => {

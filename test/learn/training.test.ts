@@ -11,6 +11,7 @@ import { TrainingStore } from "../../ts/learn/rl/store.js";
 import { packagePath } from "../../ts/support/package-root.js";
 import { tempFolder } from "../agent/support.js";
 import { tinyEngine } from "../engine/support.js";
+import { some } from "../support/size.js";
 import { lottery, python, readExport, spawned } from "./support.js";
 
 const clm = (...args: string[]) =>
@@ -99,17 +100,19 @@ test("--export-only needs no Python", async () => {
   expect(readExport(JSON.parse(stdout).file).map(({ rollout }) => rollout)).toEqual(["0-0", "0-1", "0-2"]);
 });
 
-test.each([
-  [
-    "--python /no/python",
-    /does not run.*pip install 'torch>=2' 'transformers>=5' peft 'accelerate>=1'.*TRAINER_MISSING/,
-  ],
-  ["--group-size 1", /groupSize/],
-  ["--group-size 999 --tasks-per-step 999", /65536 rollouts/],
-  ["--learning-rate 0", /learningRate/],
-  ["--temperature 0.5", /unknown option/],
-  [`--out ${packagePath("docs")}`, /holds no training run/],
-])("%s is refused before a model is loaded", async (flags, message) => {
+test.each(
+  some(2, [
+    [
+      "--python /no/python",
+      /does not run.*pip install 'torch>=2' 'transformers>=5' peft 'accelerate>=1'.*TRAINER_MISSING/,
+    ],
+    ["--group-size 1", /groupSize/],
+    ["--group-size 999 --tasks-per-step 999", /65536 rollouts/],
+    ["--learning-rate 0", /learningRate/],
+    ["--temperature 0.5", /unknown option/],
+    [`--out ${packagePath("docs")}`, /holds no training run/],
+  ]),
+)("%s is refused before a model is loaded", async (flags, message) => {
   const { code, stderr } = await clm("--model", "/no/such/model", "--out", tempFolder(), ...flags.split(" "));
   expect([code, stderr]).toEqual([1, expect.stringMatching(message)]);
 });

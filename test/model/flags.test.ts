@@ -7,14 +7,14 @@ import { exportRollouts } from "../../ts/learn/index.js";
 import { packagePath } from "../../ts/support/package-root.js";
 import { lottery, spawned } from "../learn/support.js";
 import { writeQuantized } from "../support/quantized-checkpoints.js";
-import { some } from "../support/size.js";
+import { FULL, some } from "../support/size.js";
 import { MODEL_ID, setUp } from "./mock-hub.js";
 import { failure, scratchFolder } from "./scratch.js";
 
 const clm = (...args) => spawned(process.execPath, [packagePath("dist/cli/main.js"), ...args]);
 const SMALL = "--device cpu --threads 1 --sandbox none --reserve 16 --steps 1".split(" ");
 
-test("a run keeps both for when it resumes, unless its model is replaced", async () => {
+test.runIf(FULL)("a run keeps both for when it resumes, unless its model is replaced", async () => {
   const { hub } = await setUp();
   hub.revisions.set("v1", "b".repeat(40));
   const [workspace, out] = [await scratchFolder(), join(await scratchFolder(), "run")];

@@ -11,6 +11,7 @@ import { loadCodec } from "../../ts/text/index.js";
 import { ggufFile, ggufShards } from "../support/gguf-file.js";
 import { PLACEMENT } from "../support/placement.js";
 import { tinyGguf } from "../support/quantized-checkpoints.js";
+import { sized, some } from "../support/size.js";
 import { failure, scratchFolder } from "./scratch.js";
 
 const llama = await tinyGguf("one-layer");
@@ -74,7 +75,7 @@ test("control tokens that the file calls ordinary still frame turns and end repl
   expect(mistyped.vocabulary.stopIds).toContain(tokens.indexOf("<|endoftext|>"));
 });
 
-test.each(["llama", "qwen2", "hybrid-3"])(
+test.each(some(1, ["llama", "qwen2", "hybrid-3"]))(
   "%s gives the same with query, key and value fused",
   async (name) => {
     const model = await tinyGguf(name, "Q8_0");
@@ -206,7 +207,7 @@ test("an enormous header is refused unread, and a long one is read", async () =>
 test("whatever byte of the header is changed, the file opens or gives a typed error", async () => {
   const path = await saved(whole);
   const { length } = (await openCheckpoint(path)).ggufHeader;
-  const places = Array.from({ length: 150 }, (_, i) => [4 + 3 * i, length - 1 - 5 * i]).flat();
+  const places = Array.from({ length: sized(40, 150) }, (_, i) => [4 + 3 * i, length - 1 - 5 * i]).flat();
   let refused = 0;
   for (const at of places) {
     await writeFile(path, whole.subarray(0, length).with(at, whole[at] ^ (1 << (at % 8))), { flag: "r+" });

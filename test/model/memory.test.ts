@@ -10,6 +10,7 @@ import { openCheckpoint } from "../../ts/model/index.js";
 import { packagePath } from "../../ts/support/package-root.js";
 import { ggufFile } from "../support/gguf-file.js";
 import { tinyGguf, writeQuantized } from "../support/quantized-checkpoints.js";
+import { FULL } from "../support/size.js";
 import { scratchFolder } from "./scratch.js";
 import { readStored } from "./weights.js";
 
@@ -56,7 +57,7 @@ async function peakBytes(model) {
   );
 }
 
-test.runIf(process.platform === "linux")(
+test.runIf(FULL && process.platform === "linux")(
   "loading holds no second copy of the weights, nor their expansion",
   async () => {
     const small = await tinyGguf("qwen3-experts", "Q4_K");

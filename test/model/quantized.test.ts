@@ -10,6 +10,7 @@ import { openCheckpoint } from "../../ts/model/index.js";
 import { distance, GREEDY } from "../engine/support.js";
 import { ggufFile } from "../support/gguf-file.js";
 import { quantizedNames, tinyGguf, writeQuantized } from "../support/quantized-checkpoints.js";
+import { some } from "../support/size.js";
 import { failure, patchJson, scratchCheckpoint, scratchEngine, scratchFolder } from "./scratch.js";
 import { editStored } from "./weights.js";
 
@@ -111,14 +112,21 @@ describe("quantised safetensors", () => {
   const DOWN = "model.layers.1.mlp.down_proj.weight";
   const change = (name, fields) => (tensors) => tensors.set(name, { ...tensors.get(name), ...fields });
 
-  test.each([
-    ["fp8", "NaN", (tensors) => tensors.get(DOWN).data.writeUInt8(0xff, 999), /holds NaN/],
-    ["fp8", "an infinite scale", (t) => t.get(`${DOWN}_scale_inv`).data.writeFloatLE(Infinity), /holds NaN/],
-    ["fp8", "a vast scale", (t) => t.get(`${DOWN}_scale_inv`).data.writeFloatLE(1e6), /scale beyond/],
-    ["fp8", "misshapen scales", change(`${DOWN}_scale_inv`, { shape: [4, 1] }), /has \[4,1\] scales/],
-    ["int4-asymmetric", "misshapen zeros", change(`${DOWN}_zero_point`, { shape: [8, 32] }), /zero_point/],
-    ["int4-asymmetric", "no zeros", (t) => t.delete(`${DOWN}_zero_point`), /no zero points/],
-  ])("%s with %s is not swapped in", async (name, _, damage, message) => {
+  test.each(
+    some(3, [
+      ["fp8", "NaN", (tensors) => tensors.get(DOWN).data.writeUInt8(0xff, 999), /holds NaN/],
+      [
+        "fp8",
+        "an infinite scale",
+        (t) => t.get(`${DOWN}_scale_inv`).data.writeFloatLE(Infinity),
+        /holds NaN/,
+      ],
+      ["fp8", "a vast scale", (t) => t.get(`${DOWN}_scale_inv`).data.writeFloatLE(1e6), /scale beyond/],
+      ["fp8", "misshapen scales", change(`${DOWN}_scale_inv`, { shape: [4, 1] }), /has \[4,1\] scales/],
+      ["int4-asymmetric", "misshapen zeros", change(`${DOWN}_zero_point`, { shape: [8, 32] }), /zero_point/],
+      ["int4-asymmetric", "no zeros", (t) => t.delete(`${DOWN}_zero_point`), /no zero points/],
+    ]),
+  )("%s with %s is not swapped in", async (name, _, damage, message) => {
     const folder = await written(name);
     const engine = await scratchEngine(folder);
     const before = await firstStep(engine);

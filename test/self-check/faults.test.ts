@@ -173,11 +173,14 @@ test("a full card is not held against it", async () => {
   expect(verdicts(cache)).toEqual([]);
 });
 
-test("code that was compiled for Ampere runs none of Hopper's features, which would be empty", async () => {
-  const result = await open({ faults: "crash hopper,crash earlyLaunch", env: { CUDA_FORCE_PTX_JIT: "1" } });
-  expect(result).toMatchObject({ stderr: "", report: { features: ["graphs"], disabled: [] } });
-  expectRight(result, onCpu);
-});
+test.runIf(FULL)(
+  "code that was compiled for Ampere runs none of Hopper's features, which would be empty",
+  async () => {
+    const result = await open({ faults: "crash hopper,crash earlyLaunch", env: { CUDA_FORCE_PTX_JIT: "1" } });
+    expect(result).toMatchObject({ stderr: "", report: { features: ["graphs"], disabled: [] } });
+    expectRight(result, onCpu);
+  },
+);
 
 test("a check that hangs can be aborted, and leaves no process and no verdict", async () => {
   const cache = newFolder();
@@ -212,23 +215,29 @@ test("a check that hangs does not outlive its program", async () => {
   await expect.poll(state, { timeout: 60_000 }).toMatch(/^Z?$/);
 });
 
-test("engines that start at once share one check, and a damaged verdict costs another", async () => {
-  const settings = { cache: newFolder(), options: { model: "random:tiny-dense" } };
-  const [one, other] = await Promise.all([open(settings), open(settings)]);
-  expect(one.report.trials).toHaveLength(1);
-  expect(other.report).toEqual(one.report);
-  const [file, ...more] = verdicts(settings.cache);
-  expect(more).toEqual([]);
-  const text = readFileSync(file, "utf8");
-  const damages = [text.slice(0, 99), text.replace('"settings":{', '"settings":{"thinRows":1,')];
-  for (const damaged of sized(damages.slice(1), damages)) {
-    writeFileSync(file, damaged);
-    expect(await open(settings)).toMatchObject({ checked: true, report: { settings: one.report.settings } });
-    expect(readFileSync(file, "utf8")).not.toBe(damaged);
-  }
-});
+test.runIf(FULL)(
+  "engines that start at once share one check, and a damaged verdict costs another",
+  async () => {
+    const settings = { cache: newFolder(), options: { model: "random:tiny-dense" } };
+    const [one, other] = await Promise.all([open(settings), open(settings)]);
+    expect(one.report.trials).toHaveLength(1);
+    expect(other.report).toEqual(one.report);
+    const [file, ...more] = verdicts(settings.cache);
+    expect(more).toEqual([]);
+    const text = readFileSync(file, "utf8");
+    const damages = [text.slice(0, 99), text.replace('"settings":{', '"settings":{"thinRows":1,')];
+    for (const damaged of sized(damages.slice(1), damages)) {
+      writeFileSync(file, damaged);
+      expect(await open(settings)).toMatchObject({
+        checked: true,
+        report: { settings: one.report.settings },
+      });
+      expect(readFileSync(file, "utf8")).not.toBe(damaged);
+    }
+  },
+);
 
-test("a cache that cannot be written costs only time", async () => {
+test.runIf(FULL)("a cache that cannot be written costs only time", async () => {
   const cache = join(scratch, "a file");
   writeFileSync(cache, "");
   const result = await open({ cache });
@@ -236,19 +245,24 @@ test("a cache that cannot be written costs only time", async () => {
   expectRight(result, onCpu);
 });
 
-test("tuning keeps the fastest algorithms that are right, checks them and remembers them", async () => {
-  const options = { model: await shortModel() };
-  const expected = await open({ options: { ...options, device: "cpu" } });
-  const settings = { options, env: { CLM_CUDA_TUNE: "" }, cache: newFolder() };
-  const tuned = await open(settings);
-  expect(tuned.report.trials).toMatchObject(
-    ["check", "tune", "check tuned"].map((task) => ({ task, fault: null })),
-  );
-  // The rank is the last of an algorithm's three words, and the second candidate is the best that can run.
-  expect(new Set(tuned.report.settings.products.map(({ algorithm }) => algorithm[16]))).toEqual(new Set([1]));
-  expectRight(tuned, expected);
-  expect(await open(settings)).toMatchObject({ checked: false, report: tuned.report });
-});
+test.runIf(FULL)(
+  "tuning keeps the fastest algorithms that are right, checks them and remembers them",
+  async () => {
+    const options = { model: await shortModel() };
+    const expected = await open({ options: { ...options, device: "cpu" } });
+    const settings = { options, env: { CLM_CUDA_TUNE: "" }, cache: newFolder() };
+    const tuned = await open(settings);
+    expect(tuned.report.trials).toMatchObject(
+      ["check", "tune", "check tuned"].map((task) => ({ task, fault: null })),
+    );
+    // The rank is the last of an algorithm's three words, and the second candidate is the best that can run.
+    expect(new Set(tuned.report.settings.products.map(({ algorithm }) => algorithm[16]))).toEqual(
+      new Set([1]),
+    );
+    expectRight(tuned, expected);
+    expect(await open(settings)).toMatchObject({ checked: false, report: tuned.report });
+  },
+);
 
 test.runIf(FULL)("a card on which tuning crashes goes without it", async () => {
   const options = { model: await shortModel() };

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { createEngine } from "../../ts/index.js";
 import { prose } from "../engine/support.js";
 import { randomIds } from "../support/random.js";
-import { sized } from "../support/size.js";
+import { sized, some } from "../support/size.js";
 import { connect, ENDLESS, expectIdle, HELLO, PATIENCE, start, user } from "./support.js";
 
 const REQUESTS = Number(process.env.SOAK_REQUESTS ?? sized(200, 10_000));
@@ -23,7 +23,7 @@ const ENGINES = [
   { model: "random:tiny-dense", cacheBytes: 6 * MIB, hostCacheBytes: 32 * MIB },
 ];
 
-test.for(ENGINES)(
+test.for(some(1, ENGINES))(
   `${REQUESTS} mixed requests on $model leak nothing and stay exact`,
   {
     timeout: 1_800_000,
