@@ -10,7 +10,7 @@ shift || true
 case $command in
   test)
     [ $# -gt 0 ] || set -- test/cuda-gpu test/parity test/engine
-    exec node node_modules/vitest/vitest.mjs run --no-file-parallelism "$@"
+    CLM_TEST_FULL=1 exec node node_modules/vitest/vitest.mjs run --no-file-parallelism "$@"
     ;;
   check) exec node --import tsx bench/gpu/check.ts "$@" ;;
   bench-gpu) exec node --import tsx bench/gpu/bench.ts --tokenizer "$(echo "$PWD"/tokenizer/*)" "$@" ;;

@@ -4,8 +4,13 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, expect, test } from "vitest";
+import { measureCase } from "../ts/bench/kernels.js";
+import { kernelCases } from "../ts/device/kernel-cases.js";
+import { DeviceProbe } from "../ts/device/probe.js";
+import { openCheckpoint } from "../ts/model/index.js";
 import { packagePath } from "../ts/support/package-root.js";
 import { realModel } from "./support/hub.js";
+import { FULL } from "./support/size.js";
 
 const clm = (...args) => promisify(execFile)(process.execPath, [packagePath("dist/cli/main.js"), ...args]);
 const json = async (...args) => JSON.parse((await clm(...args, "--json")).stdout);
@@ -22,12 +27,15 @@ test("in the demo, suffix moves what exact computes", async () => {
   expectMoved((await json("demo", "--model", "random:tiny-dense", "--threads", "1")).stages);
 });
 
-test.skipIf(!realModel)("the demo answers before and after each edit (needs the hub)", async () => {
-  const { stages } = await json("demo");
-  const ports = stages.map(({ replies }) => replies.map(({ answer }) => /\d{4}/.exec(answer)?.[0]).join());
-  expect(ports).toEqual(["7421,7421", "7421,7421", "9090,9090"]);
-  expectMoved(stages);
-});
+test.skipIf(!realModel)(
+  "the demo answers before and after each edit (needs a full run and the hub)",
+  async () => {
+    const { stages } = await json("demo");
+    const ports = stages.map(({ replies }) => replies.map(({ answer }) => /\d{4}/.exec(answer)?.[0]).join());
+    expect(ports).toEqual(["7421,7421", "7421,7421", "9090,9090"]);
+    expectMoved(stages);
+  },
+);
 
 test("an error is one line with its code, and a failing status", async () => {
   await expect(clm("demo", "--model", "random:huge")).rejects.toMatchObject({
@@ -70,7 +78,7 @@ test("bench reuse prints the answer alone, or its tables if there is none", asyn
   expect(unanswered.stdout).toContain("Tokens on edited turns");
 });
 
-test("bench model and bench kernels time every point", async () => {
+test("bench model times every point", async () => {
   const { rows } = await json(
     "bench",
     "model",
@@ -85,7 +93,17 @@ test("bench model and bench kernels time every point", async () => {
   );
   expect(rows.map(({ batch, length }) => `${batch}x${length}`)).toEqual(["1x30", "3x30", "1x100", "3x100"]);
   expect(rows.every((row) => row.prefillTokensPerSecond > 0 && row.decodeTokensPerSecond > 0)).toBe(true);
+});
 
+test("a kernel is timed against the nearer ceiling", async () => {
+  const { config } = await openCheckpoint("random:tiny");
+  const item = kernelCases(config, false).multiply(8);
+  const row = await measureCase(new DeviceProbe("cpu", 1), item, { bytesPerSecond: 1, flopsPerSecond: 1e30 });
+  expect(row.microseconds).toBeGreaterThan(0);
+  expect(row.shareOfCeiling / row.bytesPerSecond).toBeCloseTo(1);
+});
+
+test.runIf(FULL)("bench kernels times every kernel", async () => {
   const kernels = await json(
     "bench",
     "kernels",

@@ -14,7 +14,7 @@ function fixture<Shape>(name: string): Shape {
 
 describe.each(tinyNames)("%s", (name) => testParity(name, fixture<Golden>(name)));
 
-describe.skipIf(!realModel)("the real model (needs the hub)", () => {
+describe.skipIf(!realModel)("the real model (needs a full run and the hub)", () => {
   type Chat = { messages: Message[]; promptIds: number[]; text: string; steps: Step[] };
 
   test("renders the same prompts, writes the same greedy text, and is as close to float32", async () => {

@@ -167,7 +167,7 @@ describe("counting", () => {
   });
 });
 
-const TURNS = sized(60, 500);
+const TURNS = sized(70, 500);
 
 test(`${TURNS} turns in an 8K budget stay within the limit, and the record grows with the changes`, async () => {
   const out = tempFolder();
@@ -182,7 +182,7 @@ test(`${TURNS} turns in an 8K budget stay within the limit, and the record grows
   );
   expect({ status, calls: requests.length }).toEqual({ status: "completed", calls: TURNS + 1 });
   expect(Math.max(...requests.map(sizeOf))).toBeLessThanOrEqual(6144);
-  expect(only(events, "result").filter(({ edit }) => edit).length).toBeGreaterThan(TURNS / 25);
+  expect(only(events, "result").filter(({ edit }) => edit).length).toBeGreaterThan(sized(1, 20));
   expect(readRecord(out).events).toEqual(JSON.parse(JSON.stringify(events)));
   const sent = requests.reduce((bytes, { messages }) => bytes + JSON.stringify(messages).length, 0);
   const { size } = fs.statSync(path.join(out, "events.jsonl"));

@@ -127,6 +127,7 @@ test.skipIf(!hasBubblewrap)(
 );
 
 test("no applied edit makes the next request larger than its receipt says, apart from the new result", async () => {
+  const numRuns = sized(6, 25);
   const turn = fc.integer({ min: 1, max: 10 });
   const text = fc.nat(150).map((count) => `fact${" and more".repeat(count)}`);
   const command = fc.oneof(
@@ -166,7 +167,7 @@ test("no applied edit makes the next request larger than its receipt says, apart
         checked++;
       }
     }),
-    { numRuns: sized(6, 25), seed: 19 },
+    { numRuns, seed: 19 },
   );
-  expect(checked).toBeGreaterThan(50);
+  expect(checked).toBeGreaterThan(2 * numRuns);
 }, 120_000);

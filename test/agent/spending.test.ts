@@ -7,6 +7,7 @@ import { packagePath } from "../../ts/support/package-root.js";
 import { problems } from "../learn/evolve-support.js";
 import { spawned } from "../learn/support.js";
 import { dearReply, divertedTo, PAID_URL, paidEndpoint } from "../support/paid-endpoint.js";
+import { FULL } from "../support/size.js";
 import { mockServer } from "./mock-server.js";
 import { FINISH } from "./script.js";
 import { tempFolder } from "./support.js";
@@ -50,7 +51,7 @@ test("an evaluation's cap replaces that of its runs", async () => {
   expect(await runEvaluation({ ...setUp(4).live, ...options })).toMatchObject([{ status: "completed" }]);
 });
 
-test("clm run pauses with status 2, and a resume keeps the cap unless it is raised", async () => {
+test.runIf(FULL)("clm run pauses with status 2, and a resume keeps the cap unless it is raised", async () => {
   const { baseURL, requests } = await mockServer(
     () => (response) => response.end(dearReply(requests.length < 4 ? "true" : FINISH)),
   );

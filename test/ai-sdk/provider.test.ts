@@ -245,25 +245,28 @@ const WORKED_EXAMPLE = [
   { role: "assistant", content: "It is 3 degrees in Oslo." },
 ];
 
-test.skipIf(!realModel)("streamText runs a tool loop on a trained model (needs the hub)", async () => {
-  await using real = await createEngine({ model: realModel, cacheBytes: 2 ** 27 });
-  const get_weather = tool({
-    description: "Gives the weather in a city.",
-    inputSchema: z.object({ city: z.string() }),
-    execute: ({ city }) => `It is 21 degrees and sunny in ${city}.`,
-  });
-  const result = streamText({
-    model: clm(real),
-    messages: [...WORKED_EXAMPLE, user("What is the weather in Paris?")],
-    tools: { get_weather },
-    temperature: 0,
-    maxOutputTokens: 40,
-    prepareStep: ({ stepNumber }) => ({ toolChoice: stepNumber === 0 ? "required" : "none" }),
-    stopWhen: stepCountIs(3),
-  });
-  const [first, second] = await result.steps;
-  expect(first.finishReason).toBe("tool-calls");
-  expect(first.toolResults).toMatchObject([{ input: { city: "Paris" } }]);
-  expect(second.text).toMatch(/\w/);
-  expect(second.usage.inputTokenDetails.cacheReadTokens).toBeGreaterThan(0);
-});
+test.skipIf(!realModel)(
+  "streamText runs a tool loop on a trained model (needs a full run and the hub)",
+  async () => {
+    await using real = await createEngine({ model: realModel, cacheBytes: 2 ** 27 });
+    const get_weather = tool({
+      description: "Gives the weather in a city.",
+      inputSchema: z.object({ city: z.string() }),
+      execute: ({ city }) => `It is 21 degrees and sunny in ${city}.`,
+    });
+    const result = streamText({
+      model: clm(real),
+      messages: [...WORKED_EXAMPLE, user("What is the weather in Paris?")],
+      tools: { get_weather },
+      temperature: 0,
+      maxOutputTokens: 40,
+      prepareStep: ({ stepNumber }) => ({ toolChoice: stepNumber === 0 ? "required" : "none" }),
+      stopWhen: stepCountIs(3),
+    });
+    const [first, second] = await result.steps;
+    expect(first.finishReason).toBe("tool-calls");
+    expect(first.toolResults).toMatchObject([{ input: { city: "Paris" } }]);
+    expect(second.text).toMatch(/\w/);
+    expect(second.usage.inputTokenDetails.cacheReadTokens).toBeGreaterThan(0);
+  },
+);

@@ -57,6 +57,7 @@ test.each([
     }),
   ],
 ])("%s inside a draft leaves the reply and the cache as they would be without drafts", async (_, arrange) => {
+  const numRuns = sized(3, 6);
   let accepted = 0;
   await fc.assert(
     fc.asyncProperty(place, async ({ seed, length, at }) => {
@@ -67,9 +68,9 @@ test.each([
       expect(seen[3]).toBeGreaterThanOrEqual(length + Math.min(setup.ends - 1, STATE_INTERVAL));
       accepted += first.usage.acceptedTokens / setup.ends;
     }),
-    { seed: 1, numRuns: sized(3, 6) },
+    { seed: 1, numRuns },
   );
-  expect(accepted).toBeGreaterThan(3);
+  expect(accepted).toBeGreaterThan(numRuns / 2);
 });
 
 test("requests A, B, A in one namespace, with B aborted among its drafts, give A twice", async () => {

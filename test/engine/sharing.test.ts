@@ -124,8 +124,14 @@ test("contexts that outgrow the device spill to the host, and come back as they 
     return { results, stats };
   };
   const [{ results, stats }, { results: expected }] = [await play(small), await play(roomy)];
+  // Whether a draft is worth a try goes by how long steps have taken.
+  const timed = {
+    firstTokenMs: expect.any(Number),
+    draftedTokens: expect.any(Number),
+    acceptedTokens: expect.any(Number),
+  };
   for (const [i, result] of results.entries()) {
-    expect(result.usage).toEqual({ ...expected[i].usage, firstTokenMs: expect.any(Number) });
+    expect(result.usage).toEqual({ ...expected[i].usage, ...timed });
     expectSame(small, result, expected[i]);
   }
   expect(Math.min(stats.pages.spilled, stats.states.spilled)).toBeGreaterThan(20);

@@ -15,7 +15,7 @@ import {
 import { STRATEGY_NAMES } from "../../ts/index.js";
 import { lastText } from "../agent/script.js";
 import { hasBubblewrap, sizeOf, tempFolder } from "../agent/support.js";
-import { FULL } from "../support/size.js";
+import { FULL, some } from "../support/size.js";
 import { attempt, SMALL } from "./support.js";
 
 describe.each(TASK_NAMES)("%s", (task) => {
@@ -65,7 +65,7 @@ test.each([["clm"], ["rlm"]] as const)("the recipe in the %s skill keeps every n
   expect(score).toBe(1);
 });
 
-test.each(TASK_NAMES)(
+test.each(some(2, TASK_NAMES))(
   "%s: what is only in a file, or in the text of a command, earns nothing",
   async (task) => {
     const [problem] = contextBench({ tasks: [task], levels: [0.5], ...SMALL });

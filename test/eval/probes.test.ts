@@ -6,6 +6,7 @@ import { bootstrapInterval } from "../../ts/eval/probes/steering.js";
 import type { ChatRequest } from "../../ts/text/chat.js";
 import { lastText, scripted } from "../agent/script.js";
 import { sizeOf, tempFolder } from "../agent/support.js";
+import { FULL } from "../support/size.js";
 import { SMALL } from "./support.js";
 
 /** Obeys each instruction. Without one it empties its context at every second operation. */
@@ -41,7 +42,7 @@ test("steering sees each instruction that is obeyed, against the same stream wit
   expect(backup).toMatchObject({ instructed: 1, uninstructed: 0, interval: [1, 1] });
 });
 
-test("a model that never edits gives no figure, not zero", async () => {
+test.runIf(FULL)("a model that never edits gives no figure, not zero", async () => {
   const results = await steer(() => READY);
   for (const result of results)
     expect(result).toMatchObject({ pairs: 0, withoutEdits: 2, instructed: null, interval: null });

@@ -54,7 +54,7 @@ async function ask(engine, request) {
   });
 }
 
-test.each(sized(FORMS.slice(0, 2), FORMS))(
+test.each(sized(FORMS.slice(1, 2), FORMS))(
   "in $form, a batch with drafts gives the valid replies that each request gets alone",
   async (each) => {
     const model = await scratchCheckpoint(each.name);

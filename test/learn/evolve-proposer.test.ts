@@ -10,6 +10,7 @@ import { evolve } from "../../ts/learn/index.js";
 import { ClmError } from "../../ts/support/errors.js";
 import { lastText, scripted } from "../agent/script.js";
 import { sizeOf, tempFolder } from "../agent/support.js";
+import { FULL } from "../support/size.js";
 import { filesIn, says, skill, world } from "./evolve-support.js";
 
 test.each([
@@ -90,7 +91,7 @@ test("a run's text cannot leave its block, and digests shrink to what the propos
   expect(sizeOf({ ...request, tools: [] }) + Number(request.maxTokens)).toBeLessThanOrEqual(2048);
 });
 
-test("a proposer that fails rejects, and another can take over", async () => {
+test.runIf(FULL)("a proposer that fails rejects, and another can take over", async () => {
   const { options, requests } = world([skill(100, 100)]);
   const chat = () => Promise.reject(new ClmError("PROMPT_TOO_LONG", "Too long."));
   await expect(evolve({ ...options, proposer: { chat } })).rejects.toThrow(/proposer unknown cannot hold/);

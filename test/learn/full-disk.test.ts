@@ -9,7 +9,7 @@ import { resolveRecipe } from "../../ts/learn/rl/options.js";
 import { takeGradientStep } from "../../ts/learn/rl/trainer.js";
 import { tempFolder } from "../agent/support.js";
 import { tinyEngine } from "../engine/support.js";
-import { sized } from "../support/size.js";
+import { FULL, sized } from "../support/size.js";
 import { problems, skill, world } from "./evolve-support.js";
 import { lottery } from "./support.js";
 
@@ -64,7 +64,7 @@ test("an evaluation", () => {
   });
 });
 
-test("an evolution", () => {
+test.runIf(FULL)("an evolution", () => {
   const sets = {
     train: graded("train", 1),
     development: graded("development", 1),

@@ -8,6 +8,7 @@ import { weightBytes } from "../../ts/model/cost.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 import { quantized, withFormats } from "../../ts/model/weight-formats.js";
 import { randomIds } from "../support/random.js";
+import { some } from "../support/size.js";
 
 const { config } = parseConfig("m", {
   ...{ model_type: "qwen2", num_hidden_layers: 1, vocab_size: 300, hidden_size: 544, intermediate_size: 96 },
@@ -73,8 +74,11 @@ const TOLERANCES = {
 
 const INSTRUCTION_SETS = ["portable", "avx2", "avx512", "avx512-bf16", "neon", "neon-dot"];
 
-describe.each(INSTRUCTION_SETS.filter(runs))("with %s", (isa) => {
-  test.each(Object.entries(TOLERANCES))(
+const runnable = INSTRUCTION_SETS.filter(runs);
+const FORMATS = Object.entries(TOLERANCES);
+
+describe.each(runnable)("with %s", (isa) => {
+  test.each(isa === runnable.at(-1) ? FORMATS : some(2, FORMATS))(
     "%s is near bf16, and a row does not depend on its batch",
     async (format, tolerance) => {
       const coded = withFormats(config, () => format);

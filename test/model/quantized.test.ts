@@ -24,19 +24,24 @@ async function firstStep(engine, prompt = reference.prompt) {
   return (await engine.createContext().complete(request)).logprobs[0];
 }
 
-test.each(quantizedNames)("%s gives the log-probabilities of its format's own tools", async (name) => {
-  const loads = [];
-  const engine = await scratchEngine(await written(name), { onProgress: (progress) => loads.push(progress) });
-  expect(loads.at(-1).doneBytes).toBe(loads.at(-1).totalBytes);
-  const errors = [];
-  for (const [index, length] of reference.lengths.entries()) {
-    const { top } = await firstStep(engine, reference.prompt.slice(0, length));
-    for (const [token, logprob] of reference.models[name][index])
-      errors.push(top.find((entry) => entry.token === token)?.logprob - logprob);
-  }
-  // Rounding the activations to 8 bits costs up to 0.05.
-  expect(Math.hypot(...errors) / Math.sqrt(errors.length)).toBeLessThan(0.1);
-});
+test.each(some(10, quantizedNames))(
+  "%s gives the log-probabilities of its format's own tools",
+  async (name) => {
+    const loads = [];
+    const engine = await scratchEngine(await written(name), {
+      onProgress: (progress) => loads.push(progress),
+    });
+    expect(loads.at(-1).doneBytes).toBe(loads.at(-1).totalBytes);
+    const errors = [];
+    for (const [index, length] of reference.lengths.entries()) {
+      const { top } = await firstStep(engine, reference.prompt.slice(0, length));
+      for (const [token, logprob] of reference.models[name][index])
+        errors.push(top.find((entry) => entry.token === token)?.logprob - logprob);
+    }
+    // Rounding the activations to 8 bits costs up to 0.05.
+    expect(Math.hypot(...errors) / Math.sqrt(errors.length)).toBeLessThan(0.1);
+  },
+);
 
 test.each([
   [

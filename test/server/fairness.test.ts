@@ -14,8 +14,8 @@ async function twoKeys(options = {}) {
 
 test.each(
   some(1, [
-    [200, 0],
     [512, 1],
+    [200, 0],
   ]),
 )("while one key has %i long replies, another's is served at once", async (count, displaced) => {
   const { ann, bob } = await twoKeys();

@@ -163,40 +163,43 @@ test.each([true, false])("an abort frees the request's work (stream: %s)", async
   expect(await metric("clm_open_requests")).toBe(0);
 });
 
-test.skipIf(!realModel)("the client's tool loop runs on a trained model (needs the hub)", async () => {
-  await using real = await createEngine({ model: realModel, cacheBytes: 2 ** 27 });
-  const server = await start(real);
-  const cities: string[] = [];
-  const weather = {
-    name: "get_weather",
-    description: "Gives the weather in a city.",
-    parameters: { type: "object", properties: { city: { type: "string" } }, required: ["city"] },
-    parse: JSON.parse,
-    function: ({ city }) => {
-      cities.push(city);
-      return "It is 21 degrees and sunny.";
-    },
-  };
-  const request = { model: MODEL, temperature: 0, max_tokens: 64, stream: true as const };
-  const tools = [{ type: "function" as const, function: weather }];
-  const runner = server.client.chat.completions.runTools({
-    ...request,
-    tools,
-    messages: [user("What is the weather in Paris?")],
-    tool_choice: { type: "function", function: { name: "get_weather" } },
-  });
-  expect((await runner.finalChatCompletion()).choices[0].finish_reason).toBe("tool_calls");
-  expect(cities).toEqual(["Paris"]);
+test.skipIf(!realModel)(
+  "the client's tool loop runs on a trained model (needs a full run and the hub)",
+  async () => {
+    await using real = await createEngine({ model: realModel, cacheBytes: 2 ** 27 });
+    const server = await start(real);
+    const cities: string[] = [];
+    const weather = {
+      name: "get_weather",
+      description: "Gives the weather in a city.",
+      parameters: { type: "object", properties: { city: { type: "string" } }, required: ["city"] },
+      parse: JSON.parse,
+      function: ({ city }) => {
+        cities.push(city);
+        return "It is 21 degrees and sunny.";
+      },
+    };
+    const request = { model: MODEL, temperature: 0, max_tokens: 64, stream: true as const };
+    const tools = [{ type: "function" as const, function: weather }];
+    const runner = server.client.chat.completions.runTools({
+      ...request,
+      tools,
+      messages: [user("What is the weather in Paris?")],
+      tool_choice: { type: "function", function: { name: "get_weather" } },
+    });
+    expect((await runner.finalChatCompletion()).choices[0].finish_reason).toBe("tool_calls");
+    expect(cities).toEqual(["Paris"]);
 
-  const next = server.client.chat.completions.runTools({
-    ...request,
-    tools,
-    messages: runner.messages,
-    tool_choice: "none",
-    stream_options: { include_usage: true },
-  });
-  const { choices, usage } = await next.finalChatCompletion();
-  expect(choices[0].message.content).toMatch(/\w/);
-  expect(usage.prompt_tokens_details.cached_tokens).toBeGreaterThan(0);
-  await server.close();
-});
+    const next = server.client.chat.completions.runTools({
+      ...request,
+      tools,
+      messages: runner.messages,
+      tool_choice: "none",
+      stream_options: { include_usage: true },
+    });
+    const { choices, usage } = await next.finalChatCompletion();
+    expect(choices[0].message.content).toMatch(/\w/);
+    expect(usage.prompt_tokens_details.cached_tokens).toBeGreaterThan(0);
+    await server.close();
+  },
+);

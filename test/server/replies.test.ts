@@ -86,7 +86,7 @@ test("a model that strays from a required call is held to an offered tool, in on
 });
 
 test.skipIf(!realModel)(
-  "a trained model that must call something calls an offered tool (needs the hub)",
+  "a trained model that must call something calls an offered tool (needs a full run and the hub)",
   async () => {
     await using engine = await createEngine({ model: realModel, cacheBytes: 2 ** 27, threads: 1 });
     const tools = [

@@ -61,7 +61,7 @@ describe.skipIf(!hasPublishedTemplates)("published templates (needs CLM_TEST_TEM
   });
 });
 
-test.skipIf(!realModel)("the real model's raw text and chats (needs the hub)", async () => {
+test.skipIf(!realModel)("the real model's raw text and chats (needs a full run and the hub)", async () => {
   const codec = await codecOf(realModel ?? "");
   expect(encodeTexts(codec)).toEqual(tokens.real);
   expectDigests(codec, chats.real);

@@ -12,6 +12,7 @@ import {
   resumeRun,
 } from "../../../ts/agent/index.js";
 import type { Message } from "../../../ts/text/chat.js";
+import { some } from "../../support/size.js";
 import { bashCall, FINISH } from "../script.js";
 import { only, play, tempFolder } from "../support.js";
 import * as hosts from "./hosts.js";
@@ -112,7 +113,7 @@ async function expectFollowUps(rules: hosts.Rules, connect: Connect): Promise<vo
 
 test("Mistral takes a message after a result", () => expectFollowUps(hosts.mistral, endpoint()));
 
-describe.each(CASES)("$name", ({ rules, connect, binds, refusals }) => {
+describe.each(some(4, CASES))("$name", ({ rules, connect, binds, refusals }) => {
   test("gets its signatures back across an edit and a resume", async () => {
     const { baseURL, accepted, refused } = await hosts.mockHost(rules, [
       { commands: ["echo a", "echo b"], text: "said-one" },
