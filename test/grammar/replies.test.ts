@@ -63,6 +63,14 @@ describe.each([
     expect(callsOf(await say(thought + wrong.replace("bash", "loose")))).toEqual([{ cmd: "ls" }]);
   });
 
+  test("whatever blanks it lets follow the opening tag, the call is read", async () => {
+    const { say } = await driver(await open(), { tools });
+    for (const blanks of ["", " ", "\n\n", "\r\n\t"]) {
+      const message = await say(thought + call("ls").replace("\n", blanks));
+      if (message) expect(callsOf(message)).toEqual([{ command: "ls" }]);
+    }
+  });
+
   test("a forced call follows the reasoning, and is all of the reply", async () => {
     const toolChoice = { type: "function", function: { name: "bash" } };
     const { say } = await driver(await open(), { tools, toolChoice, thinking: true });

@@ -7,7 +7,7 @@ import type { Call, CallScanner, Part } from "./scanner.js";
 import { ToolSchema } from "./schema.js";
 import { typedJson } from "./tagged-arguments.js";
 
-const HEAD = /^<tool_call>\n<function=(.*)>\n/;
+const HEAD = /^<tool_call>[ \t\r\n]*<function=(.*)>\n/;
 const TAIL = `</function>\n${TAGS.callEnd}`;
 const PARAMETER = new RegExp(`<parameter=([^\n]*)>\n([^]*?)${PARAMETER_END}`, "gy");
 
