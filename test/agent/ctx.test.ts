@@ -52,6 +52,8 @@ test.each([
   ["ctx note 'a fact' ctx drop old", "put && before ctx drop"],
   ["ctx note --help", "usage: ctx ls"],
   ["ctx keep", "keep needs a word"],
+  ["ctx keep --help", "usage: ctx ls"],
+  ["ctx keep tokens", "no line has that word"],
   ["ctx keep echo", "no line has that word"],
   ["ctx keep 't*'", "no line has that word"],
   ["ctx keep one two", "keep takes one word, so nothing was changed. Run: ctx keep one"],
@@ -76,6 +78,25 @@ test("keep leaves the notes and, once each, the lines that were read and have th
     notes.map((note) => `[notes, written by you]\n${note}`).join("\n\n"),
   );
 });
+
+test("keep does not find a word in the advice to keep it", async () => {
+  const { seen } = await play(["echo FAIL", "ctx keep FIAL here", "ctx keep FIAL"]);
+  expect(seen.slice(1)).toEqual(
+    ["Run: ctx keep FIAL", "no line has"].map((text) => expect.stringContaining(text)),
+  );
+});
+
+test.each(["C", "C.UTF-8"])(
+  "keep takes any word as plain text, from lines that end in CRLF (%s)",
+  async (locale) => {
+    const lines = ["-n é😀", "[a-z]* x", "a\\b $(c)", "%s&"];
+    for (const line of lines) {
+      const print = `printf '%s\\r\\n' ${lines.map(quote).join(" ")}`;
+      const { requests } = await play([print, `LC_ALL=${locale} ctx keep ${quote(line)}`]);
+      expect(requests[2].messages[2].content).toBe(`[notes, written by you]\n${line}`);
+    }
+  },
+);
 
 test("ls shows the start of a text that has no spaces", async () => {
   const { seen } = await play([`ctx note ${"x".repeat(100)}; ctx ls`]);

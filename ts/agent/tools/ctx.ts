@@ -49,7 +49,6 @@ missing() { local all=@{!turns[*]}; fail "there is no turn $1, so nothing was ch
 # Sets $text from the arguments. Markup in it gains a backslash, so that it stays text.
 take_text() {
   text=$*
-  [[ $# == 1 && $1 =~ ^(-h|--help)$ ]] && fail "usage: $usage"
   local word last=
   for word; do
     [[ $last == ctx && $word =~ ^(ls|set|drop|note|keep)$ ]] && fail "put && before ctx $word. Nothing was changed."
@@ -86,10 +85,13 @@ set_line() {
 keep_line() {
   [[ $id && @{dropped[id]} ]] || { [[ $drops_old ]] && ! is_note; } || printf '%s\n' "$line"
 }
-# The model's replies are passed over, since its earlier commands hold the word too.
+# The model's replies are passed over, since its earlier commands hold the word too. So are the orders to run
+# this command, the gauges and the receipts in results: in a note they would stay, though no longer true.
 matches=()
+notice='(^|: )ctx keep |^\[turn [0-9]+\] \[context: |^\[context: ~|^\[edit ([0-9]+ applied|refused|changed nothing):'
 find_word() {
   [[ ! $first && $role != assistant && $line == *"$word"* ]] || return
+  [[ $role == tool && $line =~ $notice ]] && return
   [[ $line == *"$phrase"* ]] && found=1
   is_note || matches+=("$line")
 }
@@ -107,6 +109,7 @@ take_lock() {
 }
 label= drops_old= may_be_empty= dropped=()
 action=$1; shift
+[[ $# == 1 && $1 =~ ^(-h|--help)$ ]] && fail "usage: $usage"
 case $action in
   ls) each_line list_line; show_turn ;;
   note) take_text "$@"; take_lock; replace_file with_note ;;
