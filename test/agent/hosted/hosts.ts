@@ -246,7 +246,7 @@ export const responses: Rules = {
   },
 };
 
-/** Anthropic's Messages. Newer models bind a block to all before it; older ones want the last step's thinking. */
+/** Anthropic's Messages. Newer models bind a block to all before it; older ones want the last call's thinking. */
 export function messages(kind: "binding" | "older"): Rules {
   const prefix = (body: Json, end?: number) =>
     kind === "binding" && [body.system, body.tools, body.messages.slice(0, end)];
@@ -269,8 +269,8 @@ export function messages(kind: "binding" | "older"): Rules {
           demand(type !== "tool_use" || isAnswered, "`tool_use` ids were found without `tool_result` blocks");
         }
         const [first, second] = content;
-        const mustThink =
-          content.some(isThinking) || (kind === "older" && index === body.messages.length - 2);
+        const isLastCall = index === body.messages.length - 2 && content.at(-1).type === "tool_use";
+        const mustThink = content.some(isThinking) || (kind === "older" && isLastCall);
         if (!mustThink) return [];
         demand(
           first.type === "thinking",

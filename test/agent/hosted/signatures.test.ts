@@ -149,6 +149,12 @@ describe.each(some(4, CASES))("$name", ({ rules, connect, binds, refusals }) => 
 
   test("takes a message after notes and after a result", () => expectFollowUps(rules, connect));
 
+  test("takes the example of a guided run, which nobody signed", async () => {
+    const { baseURL } = await hosts.mockHost(rules, [{ commands: ["echo READY_FOR_NEXT_OP"] }]);
+    const { status } = await play([], { model: connect(baseURL), inputs: ["a", "b"], guided: true });
+    expect(status).toBe("completed");
+  });
+
   test("runs nothing of a stream that lacks its end", async () => {
     const { baseURL } = await hosts.mockHost(rules, [{ commands: ["touch half"], cut: 1 }]);
     const given = connect(baseURL);

@@ -13,6 +13,8 @@ export type Lesson =
   | `needs ${SignatureField | "reasoning_content"}`
   /** It refuses a user's message straight after a tool's result, as Mistral's models do. */
   | "needs a reply after results"
+  /** It refuses that only if the call came without its thinking, as older Claude models do. */
+  | "needs a reply after unsigned calls"
   /** It refuses signed reasoning once anything before that has changed, as newer Claude models do. */
   | "binds reasoning"
   /** It has refused the signatures of the reply with this `after`. */
@@ -49,6 +51,7 @@ const BAD_SIGNATURE = new RegExp(
 );
 const NO_SIGNATURE = /missing[^.]{0,20}thought.?signature|reasoning.details to be preserved/i;
 const NO_REASONING = /reasoning_content[^.]{0,40}(passed back|missing)|missing\W+reasoning_content/i;
+const NO_THINKING = /expected\W+thinking\W+or\W+redacted_thinking/i;
 const NO_REPLY = /role\W+user\W+after role\W+tool|roles must alternate/i;
 
 /** The one of `fields` that a refusal is about: the first that it names, since some go on to quote the request. */
@@ -77,6 +80,7 @@ export function lessonsFrom(failure: Failure, sent: Sent): Lesson[][] {
     [BOUND.test(reason), ["binds reasoning"]],
     [BOUND.test(reason) || BAD_SIGNATURE.test(reason), sent.signed.map((after): Lesson => `void ${after}`)],
     [NO_SIGNATURE.test(reason), [isRouted ? "needs reasoning_details" : "needs extra_content"]],
+    [NO_THINKING.test(reason), ["needs a reply after unsigned calls"]],
     [NO_REASONING.test(reason), ["needs reasoning_content"]],
     [field && !NO_REASONING.test(reason), [`no ${field}`]],
   ];

@@ -107,17 +107,19 @@ export function toPrompt(
   const names = new Map<string, string>();
   const hash = createHash("sha256").update(JSON.stringify(tools ?? []));
   const digest = () => hash.copy().digest("base64url").slice(0, 22);
+  const { lessons } = target;
+  /** What the last reply had of its provider's. */
+  let kept: Kept | undefined;
   for (const message of messages) {
     const text = defuse(textOf(message));
-    if (
-      message.role === "user" &&
-      prompt.at(-1)?.role === "tool" &&
-      target.lessons.has("needs a reply after results")
-    )
+    const needsReply =
+      lessons.has("needs a reply after results") ||
+      (!kept && lessons.has("needs a reply after unsigned calls"));
+    if (message.role === "user" && prompt.at(-1)?.role === "tool" && needsReply)
       prompt.push(toReply({ role: "assistant", content: NO_TEXT }, undefined, target));
     let next: LanguageModelV3Message;
     if (message.role === "assistant") {
-      const kept = usable(message, digest(), target);
+      kept = usable(message, digest(), target);
       if (kept) signed.push(kept.after);
       for (const call of message.tool_calls ?? []) names.set(call.id, call.function.name);
       next = toReply(message, kept, target);
