@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { describe, expect, test } from "vitest";
-import { type ChatModel, type ContextSource, readRecord } from "../../ts/agent/index.js";
+import { type ChatModel, type ContextSource, readRecord, resumeRun } from "../../ts/agent/index.js";
 import { ClmError } from "../../ts/support/errors.js";
 import { sized } from "../support/size.js";
 import { FINISH, lastText, scripted, writeContext } from "./script.js";
@@ -93,6 +93,21 @@ describe("overflow", () => {
     const model = { chat: () => Promise.reject(new ClmError("PROMPT_TOO_LONG", "Too long.")) };
     expect((await play([], { model })).status).toBe("overflow");
   });
+
+  test.each([[[]], [["a b ".repeat(900)]]])(
+    "its words are the reason, also from the record (%#)",
+    async (inputs) => {
+      const model = {
+        chat: () => Promise.reject(new ClmError("PROMPT_TOO_LONG", "At most 512 tokens for sk-1.")),
+        redact: (text: string) => text.replace("sk-1", "[API key]"),
+      };
+      const [out, reason] = [tempFolder(), expect.stringMatching(/At most 512 tokens for \[API key\]\.$/)];
+      expect(await play([], { model, out, inputs, overflowRetries: 1 })).toMatchObject({ reason });
+      expect((await resumeRun({ model, out, inputs })).agents).toMatchObject([
+        { status: "overflow", reason },
+      ]);
+    },
+  );
 
   test("a task that cannot fit is an error, and leaves its folder free", async () => {
     const out = tempFolder();

@@ -1,10 +1,12 @@
 import { describe, expect, test } from "vitest";
-import { resumeRun } from "../../ts/agent/index.js";
+import { readRecord, resumeRun, STRATEGY_NAMES, toAtif } from "../../ts/agent/index.js";
 import { FINISH, lastText, scripted } from "./script.js";
-import { expectLegal, only, play, tempFolder } from "./support.js";
+import { expectLegal, only, play, printTokens, tempFolder } from "./support.js";
 
 const READY = "echo READY_FOR_NEXT_OP";
 const inputs = ["first", "second", "third"];
+const SMALL = { budget: 4096, reserve: 96 };
+const words = (tokens: number) => "a b ".repeat(tokens / 2);
 
 test("each input arrives when it is asked for, once for a reply, and the run ends after the last", async () => {
   const { status, requests, seen } = await play(["true", [READY, READY], `ls; ${READY}`, READY], { inputs });
@@ -60,7 +62,7 @@ test("a run resumes with the same inputs, and with no others", async () => {
 
 test("an input waits until it has room to be worked on, unless no edit could make that much", async () => {
   const held = async (...sizes: number[]) => {
-    const options = { inputs: sizes.map((size) => "a b ".repeat(size / 2)), budget: 4096, reserve: 96 };
+    const options = { inputs: sizes.map(words), ...SMALL };
     return (await play([READY], options)).seen[0].includes("No room");
   };
   expect([await held(1000, 1000), await held(1400, 1400), await held(20, 2800)]).toEqual([
@@ -70,12 +72,98 @@ test("an input waits until it has room to be worked on, unless no edit could mak
   ]);
 });
 
-test("after the last input, a reply without a call is told to finish", async () => {
-  const { seen } = await play([{ role: "assistant", content: "It is 4." }], { inputs: ["2 + 2?"] });
-  expect(seen[0]).toContain(FINISH);
+test("under an earlier edition it waits only until it fits", async () => {
+  const { seen } = await play([READY], { inputs: [words(1300), words(1300)], ...SMALL, wording: 2 });
+  expect(seen).toEqual([words(1300)]);
+});
+
+test.each([
+  ["the same command", `${printTokens(3000)}; ${READY}`],
+  ["a later call", [READY, printTokens(3000)]],
+])("it waits when %s has taken its room", async (_, move) => {
+  const { seen, events } = await play([move, `ctx drop old; ${READY}`], {
+    inputs: ["a", words(600)],
+    ...SMALL,
+  });
+  expect(seen).toEqual([expect.stringContaining("No room"), words(600)]);
+  expect(only(events, "rollback")).toEqual([]);
+});
+
+test.each([
+  [3, FINISH],
+  [2, READY],
+])("after the last input, edition %i tells a reply without a call to %s", async (wording, command) => {
+  const { seen } = await play([{ role: "assistant", content: "It is 4." }], { inputs: ["2 + 2?"], wording });
+  expect(seen[0]).toContain(command);
 });
 
 describe("a guided run", () => {
+  /** A model that does what it last read. */
+  const obeys = (request) => {
+    const end = lastText(request).split("\n").at(-1);
+    return end.includes("ctx keep") ? "ctx keep FACT" : end.includes(READY) ? READY : FINISH;
+  };
+
+  test("goes on when its notes leave less room than an input would like", async () => {
+    const long = [1, 2, 3].map((number) => `FACT ${number} ${words(700)}\n${words(400)}`);
+    const { status, events, messages } = await play(obeys, {
+      inputs: long,
+      guided: true,
+      ...SMALL,
+      steps: 8,
+    });
+    expect([status, only(events, "rollback")]).toEqual(["completed", []]);
+    expect(JSON.stringify(messages)).toMatch(/FACT 1.*FACT 2.*FACT 3/);
+  });
+
+  test("counts the end of an input when it judges the room", async () => {
+    const run = (budget: number) =>
+      play([READY], {
+        inputs: [words(900), words(900)],
+        guided: true,
+        budget,
+        reserve: 96,
+        wording: 2,
+        steps: 2,
+      });
+    const { events } = await run(8192);
+    const needed = only(events, "reply")[1].usage.promptTokens + 96;
+    const tight = await run(needed - 5);
+    expect([only(tight.events, "input").length, only(tight.events, "rollback")]).toEqual([1, []]);
+  });
+
+  test("reminds as usual where no input waits", async () => {
+    const options = { inputs: [words(2400), "b"], guided: true, ...SMALL, overflowRetries: null, steps: 2 };
+    expect((await play(["true"], options)).seen[0]).toContain("Shrink your context");
+  });
+
+  test("rolls back past its example, wherever the model has put that", async () => {
+    const toEnd = `sed '/^..CTX_TURN 3 /,$d' "$LIVE_CTX" > example; ctx drop 1-2; cat example >> "$LIVE_CTX"`;
+    const { status, events } = await play([printTokens(2700), `${toEnd}; ${printTokens(900)}`], {
+      inputs: ["a"],
+      guided: true,
+      ...SMALL,
+    });
+    expect([status, only(events, "rollback")[0].keep]).toEqual(["completed", 1]);
+  });
+
+  test.each(STRATEGY_NAMES)("works under %s, across a resume", async (strategy) => {
+    const [out, stop] = [tempFolder(), new AbortController()];
+    const onEvent = ({ type }) => type === "result" && stop.abort();
+    await play(obeys, { inputs, guided: true, strategy, out, onEvent, signal: stop.signal });
+    const model = scripted(obeys);
+    const { agents } = await resumeRun({ out, inputs, model, sandbox: "none" });
+    expect([agents[0].status, model.requests.length]).toEqual(["completed", 2]);
+    for (const { messages } of model.requests) expectLegal(messages);
+    expect(toAtif(readRecord(out))[0].steps[2].message).toMatch(/^An example/);
+  });
+
+  test("cannot be open-ended", async () => {
+    await expect(play([], { inputs, guided: true, openEnded: true, runSeconds: 1 })).rejects.toThrow(
+      /only one/,
+    );
+  });
+
   test("gives the model back the keep that it only echoed, or that made room before", async () => {
     const long = [1, 2, 3].map((number) => `FACT ${number}\n${"a b ".repeat(700)}`);
     const options = { inputs: long, guided: true, budget: 4096, reserve: 96 };

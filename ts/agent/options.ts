@@ -71,7 +71,7 @@ export interface AgentResult {
   status: AgentStatus;
   /** What the finishing command printed after the marker; else the last thing that the model said. */
   answer: string;
-  /** Why it stalled, and what may help. */
+  /** Why it stalled, and what may help; or, after an overflow, how the model refused a prompt as too long. */
   reason?: string;
   /** The context at the end, pinned prompt included. */
   messages: Message[];

@@ -165,6 +165,8 @@ export function resolveSettings({ preset, ...input }: SettingsInput, info: Model
   if (settings.openEnded && settings.runSeconds === null) {
     throw refuse("An open-ended run ends by time: set runSeconds (--run-seconds).");
   }
+  if (settings.openEnded && settings.guided)
+    throw refuse("A guided run ends by finishing, which an open-ended one cannot do. Set only one of them.");
   // All four work through the context file.
   if (settings.strategy !== "clm")
     Object.assign(settings, { ctx: false, subagents: 0, reminders: false, overflowRetries: null });

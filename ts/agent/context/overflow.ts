@@ -20,7 +20,8 @@ export async function planRollback(
   const { run, state, exchange } = scope;
   const { turns, lastRollback } = state;
   // A fork that lost its brief would take up its parent's task.
-  const least = 1 + turns.findIndex(({ id }) => id === state.start.turns.at(-1)?.id);
+  const brief = state.start.parent && state.start.turns.at(-1);
+  const least = 1 + turns.findIndex(({ id }) => id === brief?.id);
   const name = `overflow-${state.overflows + 1}.txt`;
   const isLastTurn = state.retries === run.settings.overflowRetries;
   for (let keep = Math.max(least, turns.length - 1); keep >= least; keep--) {

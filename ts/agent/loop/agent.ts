@@ -1,14 +1,15 @@
 // The loop. Each pass looks at the state, does the one thing that is due, and records it.
 
 import { createHash } from "node:crypto";
+import { oneLine } from "../../support/format.js";
 import { unlessAborted } from "../../support/signals.js";
 import type { ChatPrompt, ToolCall } from "../../text/chat.js";
 import { renderTurns } from "../context/context-file.js";
 import { reviewEdit } from "../context/edits.js";
 import { CONTEXT_FILE, type Exchange } from "../context/exchange.js";
 import { type Measure, Meter } from "../context/meter.js";
-import { planRollback, workableSize } from "../context/overflow.js";
-import { applyPatch, makePatch } from "../context/patch.js";
+import { planRollback } from "../context/overflow.js";
+import { makePatch } from "../context/patch.js";
 import { describeCall, type Turn, textOf, wellFormed } from "../context/turns.js";
 import { branch, type ChatModel, type ChatReply } from "../models/model.js";
 import { accountFor } from "../record/cost.js";
@@ -16,9 +17,9 @@ import type { AgentStatus, Output } from "../record/events.js";
 import type { AgentState } from "../record/state.js";
 import { runCall } from "../tools/calls.js";
 import { chatStrictly } from "../tools/strict.js";
-import { afterResult } from "./guidance.js";
-import { deliverInput, inputsLeft, inputsOf, isGuided, mustHoldInput } from "./inputs.js";
-import { countdown, cutOffNote, gauge, heldInputNote, nudge, receipt, reminder } from "./notices.js";
+import { planFooter } from "./footer.js";
+import { deliverInput, inputsLeft, inputsOf, shouldAsk } from "./inputs.js";
+import { countdown, cutOffNote, nudge } from "./notices.js";
 import type { AgentScope, Aside, RunScope } from "./scope.js";
 import { Subagents } from "./subagents.js";
 
@@ -26,6 +27,8 @@ import { Subagents } from "./subagents.js";
 const MAX_IDLE_REPLIES = 3;
 /** A model that refuses a request is taken to hold this share of it, or less if it says so. */
 const REFUSED_SHARE = 0.9;
+/** The most that a record keeps of what it said. */
+const REFUSAL_CHARACTERS = 1000;
 
 /** One agent with one context file. */
 export class Agent implements AgentScope {
@@ -82,7 +85,7 @@ export class Agent implements AgentScope {
     const meter = aside.withContext ? this.#meter : new Meter(this.model, this.#meter.scale);
     const { model, release } = branch(this.model);
     const reply = await this.#chat(model, prompt, signal).finally(release);
-    if (!reply) return "";
+    if (typeof reply === "string") return "";
     const size = reply.usage?.promptTokens || (await meter.estimate(prompt));
     const usage = await accountFor(
       { prompt, size, reply: reply.message, reported: reply.usage },
@@ -94,8 +97,8 @@ export class Agent implements AgentScope {
     return text;
   }
 
-  /** Null if the model finds the prompt too long. */
-  async #chat(model: ChatModel, prompt: ChatPrompt, signal: AbortSignal): Promise<ChatReply | null> {
+  /** The reply, or the words with which the model refused the prompt as too long. */
+  async #chat(model: ChatModel, prompt: ChatPrompt, signal: AbortSignal): Promise<ChatReply | string> {
     const { reserve: maxTokens, temperature, topP, seed, strictCalls } = this.run.settings;
     // A rollback can bring back the same prompt, which must not bring back the same reply.
     const sampling = {
@@ -110,8 +113,9 @@ export class Agent implements AgentScope {
         signal,
       );
     } catch (error) {
-      if ((error as { code?: string } | null)?.code === "PROMPT_TOO_LONG") return null;
-      throw error;
+      const { code, message = "" } = (error ?? {}) as { code?: string; message?: string };
+      if (code !== "PROMPT_TOO_LONG") throw error;
+      return oneLine(this.run.redact(message), REFUSAL_CHARACTERS);
     }
   }
 
@@ -158,10 +162,10 @@ export class Agent implements AgentScope {
     const digest = createHash("sha256").update(JSON.stringify(prompt.messages)).digest("hex");
     const began = performance.now();
     const reply = await this.#chat(this.model, prompt, signal);
-    if (!reply) {
+    if (typeof reply === "string") {
       const length = this.model.info?.maxContextTokens ?? Number.POSITIVE_INFINITY;
       const room = Math.max(length - run.settings.reserve, length / 2);
-      return this.#overflow(size, Math.floor(Math.min(size * REFUSED_SHARE, room)));
+      return this.#overflow(size, Math.floor(Math.min(size * REFUSED_SHARE, room)), reply);
     }
     const ms = Math.round(10 * (performance.now() - began)) / 10;
 
@@ -199,68 +203,38 @@ export class Agent implements AgentScope {
     }
   }
 
-  /** Turns an output into the call's result. All that the harness has to say goes here, and never changes. */
+  /** Turns an output into the call's result. */
   async #observe(output: Output): Promise<void> {
     const { run, state } = this;
     const edit = run.strategy.hasContextFile ? await reviewEdit(this, output) : undefined;
-    const news = await this.#subagents.update(output);
-    const lines = [...(edit ? [receipt(edit)] : []), ...news.lines];
-    const isLastCall = state.running[0].message.tool_calls?.at(-1) === state.nextCall;
-    const stepsLeft = Math.min(state.left.steps - Number(state.costsStep(output, edit)), state.left.calls);
-
-    const turns = edit?.outcome === "applied" ? applyPatch(state.turns, edit.patch) : state.turns;
-    const isNumbered = run.strategy.hasContextFile && run.settings.wording > 1;
-    const number = isNumbered ? `[turn ${state.resultTurn(output, "").id}] ` : "";
-    const footerWith = (advice: string | false | null, size: number) =>
-      [...lines, advice, isLastCall && countdown(stepsLeft), number + gauge(size, state.limit)]
-        .filter(Boolean)
-        .join("\n");
-    const contextWith = (footer: string) => [...turns, ...state.running, state.resultTurn(output, footer)];
-
-    const size = (await this.measure(contextWith(footerWith(null, state.limit)))).tokens;
-    const largestOutput = Math.max(...state.outputsAfter(size, edit));
-    const left = inputsLeft(this);
-    // Inputs wait for room, and a guided model is told when to make it.
-    const reminds = run.settings.reminders && !(isGuided(this) && size <= workableSize(state.limit));
-    const advice = reminds && reminder(size, state.gauge, state.limit, largestOutput, run.settings);
-    const isFull =
-      (output.ready || isGuided(this)) && (await mustHoldInput(this, contextWith(footerWith(advice, size))));
-    const footer = isGuided(this)
-      ? footerWith(left === 0 && advice, size) + afterResult(this, output, left, isFull)
-      : footerWith(isFull ? heldInputNote(run.settings) : advice, size);
-    run.emit({
-      type: "result",
-      agent: state.id,
-      footer,
-      size,
-      edit,
-      reported: news.reported,
-      ...(isFull && output.ready && { isInputHeld: true }),
-    });
+    const { lines, reported } = await this.#subagents.update(output);
+    const footer = await planFooter(this, output, edit, lines);
+    run.emit({ type: "result", agent: state.id, ...footer, edit, reported });
   }
 
   async #nudge(): Promise<void> {
     const { run, state } = this;
-    const text = [nudge(state.lastReply, run.settings, inputsLeft(this) > 0), countdown(state.left.steps)]
+    const text = [nudge(state.lastReply, run.settings, shouldAsk(this)), countdown(state.left.steps)]
       .filter(Boolean)
       .join("\n");
     run.emit({ type: "notice", agent: state.id, text });
   }
 
-  async #overflow(size: number, limit: number): Promise<void> {
+  async #overflow(size: number, limit: number, refusal?: string): Promise<void> {
     const retries = this.run.settings.overflowRetries;
     const mayRetry = retries !== null && this.state.retries <= retries;
     const rollback = mayRetry ? await planRollback(this, size, limit) : null;
-    if (rollback) this.run.emit(rollback);
-    else await this.#end("overflow");
+    if (rollback) this.run.emit({ ...rollback, ...(refusal && { refusal }) });
+    else await this.#end("overflow", refusal);
   }
 
-  async #end(status: AgentStatus): Promise<void> {
+  async #end(status: AgentStatus, refusal?: string): Promise<void> {
     const { run, state } = this;
     await this.#subagents.stopAll("cancelled");
     // Replies that were cut off while reasoning have no other words.
     const last = status === "stalled" && state.lastReply?.turn.message;
     const thought = last && !textOf(last).trim() && last.reasoning_content?.trim();
-    run.emit({ type: "end", agent: state.id, status, answer: state.answer ?? (thought || state.lastText) });
+    const answer = state.answer ?? (thought || state.lastText);
+    run.emit({ type: "end", agent: state.id, status, answer, ...(refusal && { refusal }) });
   }
 }

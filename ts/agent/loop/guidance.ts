@@ -44,10 +44,14 @@ function roomOrder({ run, state }: AgentScope, output: Output): string {
     : "Error: your context is full. Call bash now with ctx keep, followed by the word that marks the lines which matter to the task.";
 }
 
-/** The end of a result, when `left` inputs are still to come. `isFull` says that the next has no room. */
-export function afterResult(scope: AgentScope, output: Output, left: number, isFull: boolean): string {
+/** The end of a result, when `left` inputs are to come. The reply `asks` for the next, which has no room if `isFull`. */
+export function afterResult(
+  scope: AgentScope,
+  output: Output,
+  { left, asks, isFull }: { left: number; asks: boolean; isFull: boolean },
+): string {
   if (isFull) return `\n\n${roomOrder(scope, output)}`;
-  if (output.ready || output.answer !== undefined) return "";
+  if (asks || output.answer !== undefined) return "";
   return left > 0
     ? `\n\nTo go on, call bash with: ${ASK}`
     : `\n\nThere are no more operations. When the task is done, call bash with echo ${FINISH_MARKER}; echo followed by the answer itself.`;

@@ -3,8 +3,11 @@
 import { createHash } from "node:crypto";
 import { workableSize } from "../context/overflow.js";
 import type { Turn } from "../context/turns.js";
-import { afterInput } from "./guidance.js";
+import { afterInput, OPENING } from "./guidance.js";
 import type { AgentScope } from "./scope.js";
+
+/** What a real request for an input takes beyond the bare one of `OPENING`: an edit, its receipt and the gauge. */
+const REQUEST_TOKENS = 64;
 
 /** What a record keeps of `inputs`, to know them again. */
 export function digestOf(inputs: readonly string[]): string | undefined {
@@ -26,27 +29,47 @@ export function inputsLeft(scope: AgentScope): number {
   return inputsOf(scope).length - scope.state.inputs;
 }
 
+/** Whether a model that has lost its way is told to ask for an input. Early editions do so after the last one too. */
+export function shouldAsk(scope: AgentScope): boolean {
+  const isEarly = scope.run.settings.wording < 3 && !isGuided(scope);
+  return (isEarly ? inputsOf(scope).length : inputsLeft(scope)) > 0;
+}
+
+/** The message of the next input, of which the model is `shown` this much. */
+function messageOf(scope: AgentScope, shown: string): string {
+  return isGuided(scope) ? shown + afterInput(inputsLeft(scope) - 1) : shown;
+}
+
+/** Whether `turns` are only what the model chose to keep and two replies: the edit that left it, and a request. */
+function isCompact(turns: readonly Turn[]): boolean {
+  const roles = turns.filter(({ edited }) => !edited).map(({ role }) => role);
+  return !roles.includes("user") && roles.filter((role) => role === "assistant").length <= 2;
+}
+
 /**
- * Whether the next input has to wait until the model has shrunk `turns`. It needs room to be worked on too, or a
- * rollback would soon take it away. Without rollbacks the limit is a wall, and room that no edit can make is no
- * reason to wait.
+ * Whether the next input has to wait until the model has shrunk `turns`. It has to fit, or a rollback would take it
+ * away unread. From the third edition it also waits for room to be worked on, while there is anything left to drop.
+ * Without rollbacks the limit is a wall, and room that no edit can make is no reason to wait.
  */
 export async function mustHoldInput(scope: AgentScope, turns: readonly Turn[]): Promise<boolean> {
   const { run, state } = scope;
   if (run.settings.overflowRetries === null || inputsLeft(scope) === 0) return false;
-  const input = state.noticeTurn(run.redact(run.inputs[state.inputs]));
+  const input = state.noticeTurn(messageOf(scope, run.redact(run.inputs[state.inputs])));
   const sizeAfter = async (kept: readonly Turn[]) => (await scope.measure([...kept, input])).tokens;
-  const [size, workable] = [await sizeAfter(turns), workableSize(state.limit)];
-  if (size <= workable) return false;
-  const least = await sizeAfter(turns.slice(-state.running.length - 1));
-  return least <= workable || (least <= state.limit && size > state.limit);
+  const wanted = run.settings.wording > 2 && !isCompact(turns) ? workableSize(state.limit) : state.limit;
+  const size = await sizeAfter(turns);
+  if (size <= wanted) return false;
+  const least = (await sizeAfter(OPENING)) + REQUEST_TOKENS;
+  return least <= (size > state.limit ? state.limit : wanted);
 }
 
 /** Hands over the next one. */
 export function deliverInput(scope: AgentScope): void {
   const { run, state } = scope;
   const text = run.redact(run.inputs[state.inputs]);
-  const shown = run.strategy.receive?.(text, scope) ?? text;
-  const footer = isGuided(scope) ? afterInput(inputsLeft(scope) - 1) : "";
-  run.emit({ type: "input", agent: state.id, text: shown + footer });
+  run.emit({
+    type: "input",
+    agent: state.id,
+    text: messageOf(scope, run.strategy.receive?.(text, scope) ?? text),
+  });
 }

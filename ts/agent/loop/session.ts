@@ -10,8 +10,9 @@ import { Allowance } from "../models/spending.js";
 import type { AgentResult, LiveOptions, RunResult } from "../options.js";
 import type { AgentEvent, NewEvent } from "../record/events.js";
 import { type RecordWriter, SCRATCH } from "../record/record.js";
-import type { RunState } from "../record/state.js";
+import type { AgentState, RunState } from "../record/state.js";
 import type { Sandbox } from "../sandbox/types.js";
+import type { Settings } from "../settings.js";
 import { STRATEGIES } from "../strategies/index.js";
 import type { Toolbox } from "../tools/toolbox.js";
 import { SNAPSHOT } from "../workspace/snapshot.js";
@@ -39,7 +40,14 @@ export interface Session extends Pick<LiveOptions, "model" | "onEvent" | "signal
   opening(run: RunScope, models: ChatModel[]): Promise<NewEvent[]>;
 }
 
-/** What `state` amounts to.  */
+/** Why `agent` ended, where its status does not say it all. */
+function reasonOf(agent: AgentState, settings: Settings): Pick<AgentResult, "reason"> {
+  if (agent.status === "stalled") return { reason: causeOfStall(agent.idleReplies, settings) };
+  const refusal = agent.status === "overflow" && (agent.end?.refusal ?? agent.refusal);
+  return refusal ? { reason: `The model refused a prompt that was within the budget. ${refusal}` } : {};
+}
+
+/** What `state` amounts to. */
 export function resultOf(state: RunState): RunResult {
   const agents = state.roots.map(
     (agent): AgentResult => ({
@@ -48,7 +56,7 @@ export function resultOf(state: RunState): RunResult {
       messages: agent.messages(),
       usage: state.usageOf(agent),
       steps: agent.steps,
-      ...(agent.status === "stalled" && { reason: causeOfStall(agent.idleReplies, state.settings) }),
+      ...reasonOf(agent, state.settings),
     }),
   );
   return { agents, usage: state.usage };

@@ -55,11 +55,13 @@ function replacement(type: string, message: string, agent: AgentState): Draft {
   };
 }
 
-function startSteps({ pinned, turns }: StartEvent, agent: AgentState): Draft[] {
+function startSteps({ pinned, turns, parent }: StartEvent, agent: AgentState): Draft[] {
   const prompts = pinned.map(
     (message): Draft => ({ source: message.role === "user" ? "user" : "system", message: textOf(message) }),
   );
   if (turns.length === 0) return prompts;
+  if (!parent)
+    return [...prompts, replacement("injection", "An example that the model did not write.", agent)];
   return [
     ...prompts,
     { ...replacement("injection", "Forked from the parent.", agent), is_copied_context: true },

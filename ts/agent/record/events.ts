@@ -129,7 +129,7 @@ export interface ResultEvent {
   edit?: Edit;
   /** Subagents whose end the footer tells of. */
   reported?: string[];
-  /** The call asked for the next input, and there was no room for it. */
+  /** The reply asked for the next input, and there was no room for it. */
   isInputHeld?: true;
 }
 
@@ -191,6 +191,8 @@ export interface RollbackEvent {
   size: number;
   /** Lower than before if the model refused a request that was within the limit. */
   limit: number;
+  /** The words of that refusal. */
+  refusal?: string;
 }
 
 /** An agent has stopped, until a follow-up. */
@@ -199,6 +201,8 @@ export interface EndEvent {
   agent: string;
   status: AgentStatus;
   answer: string;
+  /** The words with which the model refused its last request as too long, if it did. */
+  refusal?: string;
 }
 
 /** An event that belongs to a running agent. */

@@ -68,6 +68,8 @@ export class AgentState implements KnownTurns {
   /** Whether the strategy has rewritten the context since the last reply. */
   isRewritten = false;
   overflows = 0;
+  /** The words of the last refusal that lowered `limit`. */
+  refusal: string | undefined;
   /** Replies in a row without a tool call. */
   idleReplies: readonly ReplyEvent[] = [];
   /** The count of steps at which it stops; null for no limit. */
@@ -289,7 +291,7 @@ export class AgentState implements KnownTurns {
     this.running = [...this.running, this.#register(this.resultTurn(output, footer))];
     this.size = this.gauge = size;
     this.answer ??= output.answer ?? null;
-    if (output.ready && !isInputHeld) this.isReady = true;
+    this.isReady = !isInputHeld && (this.isReady || Boolean(output.ready));
     this.progress = null;
     for (const agent of reported ?? []) this.reported.add(agent);
     if (this.nextCall) return;
@@ -304,12 +306,13 @@ export class AgentState implements KnownTurns {
     this.#hearWaiting();
   }
 
-  #rollback({ keep, text, commands, limit }: RollbackEvent): void {
+  #rollback({ keep, text, commands, limit, refusal }: RollbackEvent): void {
     this.versions.push({ turns: this.turns, firstLaterId: this.nextId });
     const notice = this.#register(this.noticeTurn(text));
     this.turns = [...this.turns.slice(0, keep), notice];
     this.lastRollback = { noticeId: notice.id, commands, calls: this.replies };
     this.limit = limit;
+    this.refusal = refusal ?? this.refusal;
     this.overflows++;
   }
 }
