@@ -23,6 +23,9 @@ const WORKERS = [
   "ts/device/self-check/child.ts",
 ];
 
+/** What inlined libraries have themselves inlined, so that no input of ours names it. This one is in refa. */
+const HIDDEN_INPUTS = ["node_modules/@eslint-community/regexpp"];
+
 const packageOf = (specifier: string): string => /^(@[^/]+\/)?[^/]+/.exec(specifier)?.[0] ?? specifier;
 
 const libraries: Plugin = {
@@ -59,7 +62,5 @@ const outputs = new Map(built.flatMap(({ outputs }) => Object.entries(outputs)))
 for (const name of readdirSync("dist", { recursive: true, encoding: "utf8" })) {
   if (name.endsWith(".js") && !outputs.has(`dist/${name}`)) rmSync(`dist/${name}`);
 }
-writeFileSync(
-  "dist/LICENSES.txt",
-  licencesOf([...outputs.values()].flatMap(({ inputs }) => Object.keys(inputs))),
-);
+const inputs = [...outputs.values()].flatMap(({ inputs }) => Object.keys(inputs));
+writeFileSync("dist/LICENSES.txt", licencesOf([...inputs, ...HIDDEN_INPUTS]));

@@ -14,6 +14,7 @@ import {
 import { buildAddons } from "../ts/device/build.js";
 import { findToolkit, type Toolkit } from "../ts/device/cuda-toolkit.js";
 import { formatBytes } from "../ts/support/format.js";
+import { licencesOf } from "./licences.js";
 import { requirePortable } from "./symbol-versions.js";
 
 const OUT = resolve("build-release");
@@ -25,6 +26,10 @@ const { scripts, devDependencies, inlined, ...manifest } = JSON.parse(readFileSy
 
 const run = (command: string, args: string[], cwd?: string): string =>
   execFileSync(command, args, { cwd, encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] });
+
+/** node-addon-api is compiled into every addon. */
+const addLicences = (folder: string): void =>
+  writeFileSync(join(folder, "LICENSES.txt"), licencesOf(["node_modules/node-addon-api"]));
 
 /** Fills a folder, and gives the package.json for it. */
 type Stage = (folder: string) => object;
@@ -42,6 +47,7 @@ function stageEngine(folder: string): object {
   cpSync(ADDON_PATHS.cpu, x64);
   run("scripts/build-arm64.sh", [arm64]);
   for (const addon of [x64, arm64]) requirePortable(addon);
+  addLicences(join(folder, PREBUILDS));
   return { ...manifest, files: [...files, PREBUILDS] };
 }
 
@@ -52,6 +58,7 @@ function stageCuda(folder: string, toolkit: Toolkit): object {
   run("cmake", [`-DFILE=${addon}`, "-P", "scripts/remove-rpath.cmake"]);
   requirePortable(addon);
   cpSync("LICENSE", join(folder, "LICENSE"));
+  addLicences(folder);
   // NVIDIA's runtime is linked in, so its terms go along.
   const terms = ["EULA.txt", "LICENSE"].map((name) => join(toolkit.root, name)).find(existsSync);
   if (!terms)

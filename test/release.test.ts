@@ -10,6 +10,7 @@ import { loadAddon } from "../ts/device/addon.js";
 import { ADDON_PATHS, findAddon, hostPlatform, sourceDigest } from "../ts/device/addon-file.js";
 import { findCudaLibrary } from "../ts/device/cuda-library.js";
 import { packagePath } from "../ts/support/package-root.js";
+import { hasBubblewrap } from "./agent/support.js";
 
 const work = realpathSync(mkdtempSync(join(tmpdir(), "clm-release-")));
 afterAll(() => rmSync(work, { recursive: true }));
@@ -108,6 +109,24 @@ describe("an installed release", () => {
     expect(names(({ status }) => status === "ok")).toEqual(["Node", "CPU addon"]);
     expect(names(({ status }) => status === "warning")).toEqual([]);
     expect(names(({ detail, fix }) => /install|build/i.test(`${detail} ${fix}`))).toEqual(["GPU"]);
+  });
+
+  test("with no temporary folder, clm doctor still reports, and clm demo says what it needs", () => {
+    const env = { CUDA_VISIBLE_DEVICES: "", TMPDIR: join(work, "absent") };
+    const { checks, ok } = JSON.parse(clm([], env, "doctor", "--json").stdout);
+    expect(ok).toBe(true);
+    expect(checks.at(-1)).toMatchObject({
+      status: "warning",
+      detail: expect.stringMatching(/absent.*TMPDIR/),
+    });
+    expect(clm([], env, "demo", "--model", "random:tiny").stderr).toMatch(/^clm: .*absent.*TMPDIR/m);
+  });
+
+  test.runIf(hasBubblewrap)("where the package is read-only, clm build says so", () => {
+    const command = ["--ro-bind", "/", "/", process.execPath, join(root, "dist/cli/main.js"), "build"];
+    const { stderr, status } = spawnSync("bwrap", command, { encoding: "utf8" });
+    expect(stderr).toMatch(/^clm: The build cannot write in .*installed.*BUILD_FAILED/m);
+    expect(status).toBe(1);
   });
 
   test("with a GPU and no CUDA addon, the default device fails and says what to install", () => {
@@ -216,5 +235,21 @@ describe("packing", () => {
     const files = ["ts/index.ts", file("@a/core", "a", "Terms of A"), file("@a/extra", "a")];
     expect(licencesOf(files)).toMatch(/@a\/core 1\.0\.0 \(MIT\)\s+Terms of A.*@a\/extra.*Terms of A/s);
     expect(() => licencesOf([...files, file("b", "b")])).toThrow("b 1.0.0 has no licence file");
+  });
+
+  test("so does what a library has copied from others", () => {
+    const folder = join(work, "borrowed/node_modules/a");
+    for (const [name, text] of Object.entries({
+      "package.json": { name: "a", version: "1.0.0", license: "MIT" },
+      LICENSE: "Terms of A",
+      "data/Tables-LICENSE.txt": "Terms of the tables",
+      "src/parse.ts": "// Copyright B\n// Terms of B\nconst code = 1;",
+      "src/license.ts": "// A remark\nconst copyright = 1;",
+      "node_modules/c/LICENSE": "Terms of C",
+    }))
+      write(join(folder, name), text);
+    const text = licencesOf([join(folder, "index.js")]);
+    expect(text).toMatch(/Terms of A.*Terms of the tables.*Terms of B/s);
+    expect(text).not.toMatch(/const|remark|Terms of C/);
   });
 });

@@ -1,7 +1,16 @@
 // Compiles the addons. Both builds are incremental.
 
 import { spawnSync } from "node:child_process";
-import { copyFileSync, existsSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import {
+  accessSync,
+  constants,
+  copyFileSync,
+  existsSync,
+  readFileSync,
+  realpathSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { usableCores } from "../support/cores.js";
@@ -29,6 +38,16 @@ function runTool(script: string, args: string[], advice: string, env: NodeJS.Pro
   if (status === 0) return;
   process.stderr.write(`${stdout ?? ""}${stderr ?? error?.message}\n`);
   throw new ClmError("BUILD_FAILED", `The build failed; its output is above. ${advice}`);
+}
+
+/** A global install may belong to root, and a container's files may be read-only. */
+function requireWritable(folder: string): void {
+  try {
+    accessSync(folder, constants.W_OK);
+  } catch (cause) {
+    const advice = "Run it as the user who installed the package, or while the image is built.";
+    throw new ClmError("BUILD_FAILED", `The build cannot write in ${folder}. ${advice}`, { cause });
+  }
 }
 
 function buildCpu(): void {
@@ -79,6 +98,7 @@ function buildCuda(toolkit: Toolkit): void {
  * toolkit or a failed CUDA build an error: `npm install` would remove the package, CPU addon and all.
  */
 export function buildAddons(cuda?: boolean): void {
+  requireWritable(packagePath(""));
   console.error("Building the CPU addon");
   buildCpu();
   if (cuda === false) return;

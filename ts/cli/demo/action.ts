@@ -1,9 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { contextFile } from "../../agent/index.js";
 import { formatTable } from "../../support/format.js";
+import { temporaryFolder } from "../../support/writing.js";
 import type { Message, Usage } from "../../text/chat.js";
 import { type EngineFlags, openEngine } from "../options/engine.js";
 import { EDITS, QUESTION, TRANSCRIPT } from "./transcript.js";
@@ -19,7 +19,7 @@ interface Stage {
 /** The transcript before any edit and after each, every one made by a shell on a real file. */
 function editedTranscripts(): Message[][] {
   const file = contextFile(TRANSCRIPT);
-  const folder = mkdtempSync(join(tmpdir(), "clm-demo-"));
+  const folder = temporaryFolder("clm-demo-");
   const path = join(folder, "context.txt");
   try {
     writeFileSync(path, file.text);

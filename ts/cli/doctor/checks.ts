@@ -1,6 +1,5 @@
 import { spawnSync } from "node:child_process";
-import { mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { bubblewrap } from "../../agent/index.js";
 import { type Backend, loadAddon, native } from "../../device/addon.js";
@@ -19,6 +18,7 @@ import { openCheckpoint } from "../../model/index.js";
 import { usableCores } from "../../support/cores.js";
 import { formatBytes } from "../../support/format.js";
 import { validate } from "../../support/validate.js";
+import { temporaryFolder } from "../../support/writing.js";
 import { type EngineFlags, withoutWeights } from "../options/engine.js";
 
 export type DoctorFlags = Pick<EngineFlags, "model" | "revision" | "weights" | "device">;
@@ -140,8 +140,9 @@ function toolkit(): Finding {
 }
 
 async function sandbox(): Promise<Finding> {
-  const root = realpathSync(mkdtempSync(join(tmpdir(), "clm-doctor-")));
+  let root: string | undefined;
   try {
+    root = temporaryFolder("clm-doctor-");
     const paths = { workspace: join(root, "workspace"), tmp: join(root, "tmp") };
     for (const folder of Object.values(paths)) mkdirSync(folder);
     await (await bubblewrap().open(paths)).close?.();
@@ -149,7 +150,7 @@ async function sandbox(): Promise<Finding> {
   } catch (error) {
     return { status: "warning", detail: `Only the agent needs it. ${(error as Error).message}` };
   } finally {
-    rmSync(root, { recursive: true, force: true });
+    if (root) rmSync(root, { recursive: true, force: true });
   }
 }
 
