@@ -4,7 +4,7 @@ import { tinyEngine } from "../engine/support.js";
 import { connect, HELLO, launch, PATIENCE, start, user } from "./support.js";
 
 const engine = await tinyEngine("one-layer");
-const PRIVATE = { ...HELLO, messages: [user("private")] };
+const PRIVATE = { ...HELLO, messages: [user("private")], temperature: 0 };
 
 test("every reply has an id, and one record under it that holds nothing that the client wrote", async () => {
   const records = [];
