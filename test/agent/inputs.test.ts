@@ -1,3 +1,4 @@
+import fs from "node:fs";
 import { describe, expect, test } from "vitest";
 import { readRecord, resumeRun, STRATEGY_NAMES, toAtif } from "../../ts/agent/index.js";
 import { FINISH, lastText, scripted } from "./script.js";
@@ -117,8 +118,11 @@ describe("a guided run", () => {
   });
 
   test("counts the end of an input when it judges the room", async () => {
+    // The prompt names this folder, so another would take another number of tokens.
+    const out = tempFolder();
     const run = (budget: number) =>
       play([READY], {
+        out,
         inputs: [words(900), words(900)],
         guided: true,
         budget,
@@ -128,6 +132,7 @@ describe("a guided run", () => {
       });
     const { events } = await run(8192);
     const needed = only(events, "reply")[1].usage.promptTokens + 96;
+    fs.rmSync(out, { recursive: true });
     const tight = await run(needed - 5);
     expect([only(tight.events, "input").length, only(tight.events, "rollback")]).toEqual([1, []]);
   });
