@@ -5,7 +5,7 @@ import type { Section as Table } from "../../ts/bench/tables.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 import { parseCount } from "../../ts/support/arguments.js";
 import { formatTable } from "../../ts/support/format.js";
-import { collect, noFigures } from "./figures.js";
+import { collect, type Figures, noFigures } from "./figures.js";
 import { type Goal, goalsOf, quantizedGoalsOf } from "./goals.js";
 import { launch, tail } from "./process.js";
 import {
@@ -15,11 +15,20 @@ import {
   isChosen,
   originOf,
   resultsPath,
+  resumed,
   writeResults,
 } from "./results.js";
 import { type Section, type Settings, sectionsOf } from "./sections.js";
 import { TOKENIZER } from "./sizes.js";
 import { figureTables, goalTables } from "./tables.js";
+
+interface Ran {
+  name: string;
+  seconds: number;
+  completed: boolean;
+  /** Whether its engines were tuned to the card, as they are unless CLM_CUDA_TUNE is 0. */
+  tuned: boolean;
+}
 
 /** The processes among which each peer's compilation is shared. */
 const COMPILERS = 3;
@@ -34,22 +43,24 @@ const flags = commandOf("bench:gpu", "sections")
   .opts<CommonFlags & Settings>();
 const { rehearse = false, trajectories, concurrency } = flags;
 const settings: Settings = { rehearse, trajectories, concurrency, tokenizer: flags.tokenizer };
-const sections = sectionsOf(settings).filter(({ name }) => isChosen(name, flags));
-if (sections.length === 0) throw new Error("No section has such a name. See --list.");
+const chosen = sectionsOf(settings).filter(({ name }) => isChosen(name, flags));
+if (chosen.length === 0) throw new Error("No section has such a name. See --list.");
 if (flags.list) {
-  console.log(sections.map(({ name }) => name).join("\n"));
+  console.log(chosen.map(({ name }) => name).join("\n"));
   process.exit();
 }
 
 // Missing inputs are refused now, not minutes into the run.
 if (trajectories) readdirSync(trajectories);
-if (!rehearse && sections.some(({ name }) => ["reuse", "serving"].includes(name)))
+if (!rehearse && chosen.some(({ name }) => ["reuse", "serving"].includes(name)))
   settings.tokenizer = (await openCheckpoint(flags.tokenizer, { weights: false })).folder ?? flags.tokenizer;
 
 const [origin, path] = [originOf(flags), resultsPath("gpu.json", flags)];
 process.env.CLM_PEER_DEVICE = rehearse ? "cpu" : "cuda";
-const figures = noFigures();
-const ran: { name: string; seconds: number; completed: boolean }[] = [];
+const earlier = resumed<Figures & { sections: Ran[] }>(path, origin, flags);
+const [figures, ran] = [noFigures(), earlier.sections ?? []];
+for (const table of Object.keys(figures) as (keyof Figures)[]) Object.assign(figures[table], earlier[table]);
+const sections = chosen.filter(({ name }) => !ran.some((section) => section.name === name));
 
 const allGoals = (): Goal[] => [...goalsOf(figures, origin.card), ...quantizedGoalsOf(figures)];
 
@@ -103,7 +114,8 @@ for (const section of sections) {
     },
   });
   const seconds = Math.round(performance.now() - start) / 1000;
-  ran.push({ name: section.name, seconds, completed: ok && own.omitted.length === 0 });
+  const tuned = process.env.CLM_CUDA_TUNE !== "0";
+  ran.push({ name: section.name, seconds, completed: ok && own.omitted.length === 0, tuned });
   save();
   console.log(`\n== ${section.name}: ${seconds.toFixed(1)} s${ok ? "" : `, FAILED\n${tail(output, 14)}`}`);
   print(figureTables(own, figures));

@@ -24,11 +24,17 @@ export interface Report {
 
 export const LARGEST: Suite = { name: "27B: load, edit, refuse and free", file: "test/gpu/largest.check.ts" };
 
-export const selfCheckSuite = (rehearse: boolean): Suite => ({
-  name: "self-check: every feature passes",
-  file: "test/gpu/self-check.check.ts",
-  env: { CLM_CUDA_TUNE: "1", ...(rehearse && { CLM_CUDA_ADDON: SHIM_ADDON }) },
-});
+/** One for each shape and its weights, so that they run at once. */
+export function selfCheckSuites(rehearse: boolean): Suite[] {
+  const models = rehearse
+    ? ["tiny bf16", "tiny int4", "tiny-experts bf16", "tiny-experts int4"]
+    : ["27b bf16", "27b int4", "35b-a3b bf16", "35b-a3b int4", "0.8b bf16"];
+  return models.map((model) => ({
+    name: `self-check: ${model}`,
+    file: "test/gpu/self-check.check.ts",
+    env: { CLM_TEST_MODEL: model, CLM_CUDA_TUNE: "1", ...(rehearse && { CLM_CUDA_ADDON: SHIM_ADDON }) },
+  }));
+}
 
 /** The suites that can share a card, slowest first. */
 export function sharedSuites(rehearse: boolean): Suite[] {

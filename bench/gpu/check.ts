@@ -4,7 +4,7 @@ import { resolve } from "node:path";
 import { usableCores } from "../../ts/support/cores.js";
 import { formatTable } from "../../ts/support/format.js";
 import { caseTasks, listCases, type Outcome, type Task, TOOLS, type Tool } from "./check-cases.js";
-import { LARGEST, runSuite, type Suite, selfCheckSuite, sharedSuites } from "./check-suites.js";
+import { LARGEST, runSuite, type Suite, selfCheckSuites, sharedSuites } from "./check-suites.js";
 import { tail } from "./process.js";
 import { GPU_PROGRAM, SHIM_PROGRAM } from "./programs.js";
 import {
@@ -14,6 +14,7 @@ import {
   isChosen,
   originOf,
   resultsPath,
+  resumed,
   writeResults,
 } from "./results.js";
 
@@ -34,9 +35,9 @@ const {
 } = flags;
 
 const cases = await listCases(program);
-const [selfCheck, suites] = [selfCheckSuite(rehearse), sharedSuites(rehearse)];
+const [selfChecks, suites] = [selfCheckSuites(rehearse), sharedSuites(rehearse)];
 const everyName = [
-  ...[selfCheck, ...suites, LARGEST].map(({ name }) => name),
+  ...[...suites, LARGEST, ...selfChecks].map(({ name }) => name),
   ...Object.keys(TOOLS).flatMap((tool) => cases.map((name) => `${tool}: ${name}`)),
 ];
 const chosen = everyName.filter((name) => isChosen(name, flags));
@@ -48,7 +49,14 @@ if (flags.list) {
 
 const [origin, path] = [originOf(flags), resultsPath("gpu-check.json", flags)];
 const log = path.replace(/(\.json)?$/, ".log");
-const outcomes = new Map<string, Outcome>();
+const key = rehearse ? "rehearsedChecks" : "checks";
+const earlier = resumed<Record<string, (Outcome & { ran?: false })[]>>(path, origin, flags)[key] ?? [];
+const outcomes = new Map<string, Outcome>(
+  earlier
+    .filter(({ ran }) => ran !== false)
+    .map((check) => [check.name, { ...check, seconds: 0, output: "It failed in an earlier run." }]),
+);
+const due = chosen.filter((name) => !outcomes.has(name));
 
 /** A check that has not run, or was not chosen, has not passed. */
 function save(): void {
@@ -56,7 +64,7 @@ function save(): void {
     const outcome = outcomes.get(name);
     return outcome ? { name, passed: outcome.passed } : { name, passed: false, ran: false };
   });
-  writeResults(path, { ...origin, [rehearse ? "rehearsedChecks" : "checks"]: checks });
+  writeResults(path, { ...origin, [key]: checks });
 }
 
 const queue: Task[] = [];
@@ -88,21 +96,21 @@ async function runStage(title: string, tasks: Task[]): Promise<void> {
 
 const ofSuites = (all: Suite[]): Task[] =>
   all
-    .filter(({ name }) => chosen.includes(name))
+    .filter(({ name }) => due.includes(name))
     .map((suite) => async () => [await runSuite(suite, rehearse ? "cpu" : "cuda", timeout)]);
 
 function ofCases(tool: Tool, shards: number): Task[] {
-  const own = cases.filter((name) => chosen.includes(`${tool}: ${name}`));
+  const own = cases.filter((name) => due.includes(`${tool}: ${name}`));
   return caseTasks(program, tool, own, Math.ceil(shards), timeout, (task) => queue.push(task));
 }
 
 console.log(heading(origin));
 save();
-writeFileSync(log, "");
-await runStage("the self-check", ofSuites([selfCheck]));
+if (!flags.resume) writeFileSync(log, "");
 // Processes take turns on a card, so the sanitizers' long kernels are kept apart from tests of many short steps.
 await runStage("suites and cases", [...ofSuites(suites), ...ofCases("case", WIDTH / 2)]);
 await runStage("the card to itself", ofSuites([LARGEST]));
+await runStage("the self-check", ofSuites(selfChecks));
 await runStage("memcheck", ofCases("memcheck", WIDTH));
 await runStage("racecheck", ofCases("racecheck", WIDTH));
 save();

@@ -116,7 +116,6 @@ export function goalsOf({ kernels, models, reuse, serving }: Figures, card: stri
         ),
       ];
     }),
-    edit("First token after an edit, over prefix-only paper", 3.5, "paper-prefix"),
     atLeast("Floor: prefill, 8K prompt", 10_600, "tokens/s", prefill),
     atLeast("Floor: decode, one stream", 48, "tokens/s", decode("27b")),
     edit("Floor: first token after an edit, over paper", 2, "paper"),

@@ -152,7 +152,7 @@ async function replay(
 function reuse(): Promise<void> {
   const files = trajectories ? readdirSync(trajectories).filter((file) => /\.jsonl?$/.test(file)) : [];
   const workloads = ["compaction", "reasoning", ...files.map((file) => join(trajectories as string, file))];
-  return replay("reuse", { workloads, context: [sizes.reuseContext] }, ["suffix", "paper", "paper-prefix"]);
+  return replay("reuse", { workloads, context: [sizes.reuseContext] }, ["suffix", "paper"]);
 }
 
 const MEASURES = {

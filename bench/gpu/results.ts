@@ -18,6 +18,7 @@ export interface CommonFlags {
   list?: boolean;
   out?: string;
   timeout?: number;
+  resume?: boolean;
   rehearse?: boolean;
 }
 
@@ -31,6 +32,7 @@ export function commandOf(name: string, parts: string): Command {
     .option("--skip <pattern>", "leave out those that match", pattern)
     .option("--list", "print their names and stop")
     .option("--out <file>", "where the results go, in place of bench/results")
+    .option("--resume", `keep the results in that file, and leave out the ${parts} that it has`)
     .option("--timeout <seconds>", "the limit of each process, in place of its own", parseCount)
     .option("--rehearse", "try the command itself, on the CPU with tiny shapes");
 }
@@ -66,6 +68,15 @@ export function resultsPath(file: string, { out, rehearse }: CommonFlags): strin
   const path = resolve(out ?? `${rehearse ? packagePath(".cache/rehearsal") : RESULTS}/${file}`);
   if (rehearse && path.startsWith(RESULTS)) throw new Error("A rehearsal cannot write to bench/results.");
   return path;
+}
+
+/** What the file holds, if this run is to add to it. */
+export function resumed<Results>(path: string, origin: Origin, { resume }: CommonFlags): Partial<Results> {
+  if (!resume || !existsSync(path)) return {};
+  const results = JSON.parse(readFileSync(path, "utf8"));
+  if (heading(results) !== heading(origin))
+    throw new Error(`${path} is from ${heading(results)}, and this run from ${heading(origin)}.`);
+  return results;
 }
 
 /** Replaces the file in one step, so that a run that is cut off leaves a whole one. */

@@ -8,14 +8,14 @@ import { faultsIn } from "../../bench/gpu/check-suites.js";
 import { noFigures } from "../../bench/gpu/figures.js";
 import { goalsOf } from "../../bench/gpu/goals.js";
 import { launch } from "../../bench/gpu/process.js";
-import { resultsPath } from "../../bench/gpu/results.js";
+import { resultsPath, resumed } from "../../bench/gpu/results.js";
 import { GPU } from "../../bench/gpu/sizes.js";
 import { kernelCases } from "../../ts/device/kernel-cases.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 
 test("a goal that was not measured is not met", () => {
   const goals = goalsOf(noFigures(), "NVIDIA H200");
-  expect(goals).toHaveLength(23);
+  expect(goals).toHaveLength(22);
   for (const goal of goals) expect(goal).toMatchObject({ measured: null, met: false });
 });
 
@@ -34,9 +34,9 @@ test("the benchmark's cases give every goal its figure", async () => {
   for (const concurrency of [8, 16, 32])
     figures.serving.push({ concurrency, requestsPerSecond: 3.65, overallFirstTokenMs: 400 });
   const tally = { computedTokens: 2, newTokens: 1, flops: 1 };
-  const totals = { compaction: [1, 9, 3], reasoning: [2, 2, 6] };
+  const totals = { compaction: [1, 9], reasoning: [2, 2] };
   for (const [workload, times] of Object.entries(totals)) {
-    for (const [i, policy] of ["suffix", "paper", "paper-prefix"].entries())
+    for (const [i, policy] of ["suffix", "paper"].entries())
       figures.reuse.push({
         workload,
         policy,
@@ -48,7 +48,7 @@ test("the benchmark's cases give every goal its figure", async () => {
 
   const goals = goalsOf(figures, "NVIDIA H100");
   expect(goals.filter(({ measured }) => measured === null)).toEqual([]);
-  expect(goals.map(({ met }) => Number(met)).join("")).toBe("110101000" + "1111" + "100001" + "0111");
+  expect(goals.map(({ met }) => Number(met)).join("")).toBe("110101000" + "1111" + "100001" + "111");
   expect(goals.at(-1).measured).toBeCloseTo(3);
   expect(goals.filter(({ note }) => note?.includes("H200"))).toHaveLength(6);
 });
@@ -105,4 +105,15 @@ test("a rehearsal cannot overwrite real results", () => {
   const real = resultsPath("gpu.json", {});
   expect(resultsPath("gpu.json", { rehearse: true })).not.toBe(real);
   expect(() => resultsPath("gpu.json", { rehearse: true, out: real })).toThrow(/rehearsal/);
+});
+
+test("a run goes on only from results of the same card, driver and commit", ({ onTestFinished }) => {
+  const folder = mkdtempSync(join(tmpdir(), "clm-resume-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const [path, origin] = [join(folder, "gpu.json"), { card: "H100", driver: "580", commit: "abc" }];
+  expect(resumed(path, origin, { resume: true })).toEqual({});
+  writeFileSync(path, JSON.stringify({ ...origin, sections: [1] }));
+  expect(resumed(path, origin, {})).toEqual({});
+  expect(resumed(path, origin, { resume: true }).sections).toEqual([1]);
+  expect(() => resumed(path, { ...origin, commit: "def" }, { resume: true })).toThrow("commit abc");
 });

@@ -1,4 +1,7 @@
 // An engine falls back where its card fails, which would hide the fault from every other check.
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { loadAddon } from "../../ts/device/addon.js";
 import { selfCheck } from "../../ts/device/self-check/index.js";
@@ -13,18 +16,18 @@ import { PLACEMENT } from "../support/placement.js";
 const onGpu = PLACEMENT.device !== "cpu";
 if (!onGpu) await buildShim("addon");
 
-const shapes = onGpu ? ["27b", "0.8b", "35b-a3b"] : ["tiny", "tiny-experts"];
+const [shape, weights] = (process.env.CLM_TEST_MODEL as string).split(" ");
 
-test.each([
-  ...shapes.map((shape) => [shape, "bf16"] as const),
-  [shapes[0], "int4"] as const,
-  [shapes.at(-1), "int4"] as const,
-])("the %s shape in %s passes with every feature, tuned", async (shape, weights) => {
+test(`the ${shape} shape in ${weights} passes with every feature, tuned`, async ({ onTestFinished }) => {
+  // With a folder of its own it waits for no other check, and no engine gets what it timed on a shared card.
+  const folder = mkdtempSync(join(tmpdir(), "clm-self-check-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  process.env.CLM_CACHE_DIR = folder;
   const { config: plain } = await openCheckpoint(`random:${shape}`);
   const config = weights === "bf16" ? plain : quantized(plain, weights);
   if (!onGpu) config.maxPositions = 64;
   const card = loadAddon("cuda").identify(0);
-  const report = await selfCheck({ index: 0, card, config, threads: usableCores(), fresh: true });
+  const report = await selfCheck({ index: 0, card, config, threads: Math.ceil(usableCores() / 5) });
   const outcomes = report.trials.map(({ task, fault }) => (fault ? "failed" : task));
   expect(outcomes, formatReport(report)).toEqual(["check", "tune", "check tuned"]);
   if (card.capability === 90) expect(report.features).toEqual(["graphs", "hopper", "earlyLaunch"]);
