@@ -22,6 +22,7 @@ const flags = new Command("agent-tasks")
   )
   .option("--skill <file>", "a SKILL.md in place of each strategy's default, to tune one")
   .addOption(new Option("--reuse <policy>", "as for clm run").choices(["none", "exact", "suffix", "paper"]))
+  .addOption(new Option("--weights <format>", "as for clm run").choices(["int8", "int4"]))
   .option("--threads <count>", "of the CPU back end", parseCount)
   .option("--concurrency <count>", "runs at once", parseCount, 1)
   .option("--thinking", "let the model reason, within the 512 tokens of a reply", false)
@@ -30,12 +31,13 @@ const flags = new Command("agent-tasks")
 
 const seeds = SEEDS[flags.set as keyof typeof SEEDS].slice(0, Number(flags.seeds));
 const problems = seeds.flatMap((seed) => flags.tasks.map((kind: KindName) => problemOf(kind, seed)));
-const engine = flags.endpoint ? null : await createEngine({ model: flags.model, threads: flags.threads });
+const { model, weights, threads } = flags;
+const engine = flags.endpoint ? null : await createEngine({ model, weights, threads });
 const stopper = new AbortController();
 for (const name of ["SIGINT", "SIGTERM"]) process.on(name, () => stopper.abort());
 
 const results = await runEvaluation({
-  model: engine ?? openAICompatible({ baseURL: flags.endpoint, model: flags.model }),
+  model: engine ?? openAICompatible({ baseURL: flags.endpoint, model }),
   problems,
   strategies: flags.strategies,
   out: flags.out,

@@ -1,9 +1,8 @@
 import { expect, test } from "vitest";
 import { READY } from "../../bench/support/ideal-policy.js";
-import { textOf } from "../../ts/agent/context/turns.js";
 import { probeLength, probeSteering } from "../../ts/eval/index.js";
 import { bootstrapInterval } from "../../ts/eval/probes/steering.js";
-import type { ChatRequest } from "../../ts/text/chat.js";
+import { type ChatRequest, textOf } from "../../ts/text/chat.js";
 import { lastText, scripted } from "../agent/script.js";
 import { sizeOf, tempFolder } from "../agent/support.js";
 import { FULL } from "../support/size.js";

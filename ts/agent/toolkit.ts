@@ -1,10 +1,11 @@
 // The agent's second face: what evaluation, learning, reports and the commands need beyond index.ts.
 // The package does not export it, so it may change in any release.
 
+export { textOf } from "../text/chat.js";
 export { renderTurns } from "./context/context-file.js";
 export { Exchange } from "./context/exchange.js";
 export { Meter } from "./context/meter.js";
-export { describeCall, type Turn, textOf, toMessages } from "./context/turns.js";
+export { describeCall, type Turn, toMessages } from "./context/turns.js";
 export { checkFollowUp } from "./loop/follow-up.js";
 export { FINISH_MARKER, READY_MARKER } from "./loop/markers.js";
 export { gauge, receipt } from "./loop/notices.js";

@@ -2,7 +2,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { commonLength } from "../cache/reuse/diff.js";
-import type { ChatPrompt, Message } from "../text/chat.js";
+import { type ChatPrompt, type Message, textOf } from "../text/chat.js";
 import type { Codec, EncodedChat } from "../text/index.js";
 import { TAGS } from "../text/tags.js";
 
@@ -22,11 +22,11 @@ export function withReplies(requests: Recorded[]): Recorded[] {
   });
 }
 
-function hasReasoning({ reasoning_content, reasoning, content }: Message): boolean {
-  const text = typeof content === "string" ? content : (content ?? []).map((part) => part.text).join("");
+function hasReasoning(message: Message): boolean {
+  const text = textOf(message);
   // Where the prompt opens the block, a server that does not parse reasoning gives only its end.
   const isTagged = text.trimStart().startsWith(TAGS.think) || text.includes(TAGS.thinkEnd);
-  return Boolean(reasoning_content || reasoning || isTagged);
+  return Boolean(message.reasoning_content || message.reasoning || isTagged);
 }
 
 /**

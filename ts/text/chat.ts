@@ -30,6 +30,11 @@ export interface Message {
   provider?: unknown;
 }
 
+/** A message's content as one string. */
+export function textOf({ content }: Pick<Message, "content">): string {
+  return Array.isArray(content) ? content.map((part) => part.text).join("") : (content ?? "");
+}
+
 /** The model's reply, ready to be appended to the messages. */
 export interface AssistantMessage extends Message {
   role: "assistant";

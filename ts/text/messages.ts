@@ -1,5 +1,5 @@
 // Turns OpenAI's messages and tools into what one template can render, with the caller's text guarded.
-import type { ChatPrompt, Message, Tool, ToolCall } from "./chat.js";
+import { type ChatPrompt, type Message, type Tool, type ToolCall, textOf } from "./chat.js";
 import { adapted, resultsInOrder } from "./history.js";
 import { guardJson, parseArguments } from "./json.js";
 import type { Guard } from "./marks.js";
@@ -8,9 +8,8 @@ import { TAGS } from "./tags.js";
 import type { ChatTemplate, TemplateInput, TemplateMessage } from "./template.js";
 
 /** A message's text and reasoning. Some clients leave the reasoning in a block at the start of the text. */
-function textOf(message: Message, template: ChatTemplate): { content: string; reasoning?: string | null } {
-  const parts = message.content ?? "";
-  const content = typeof parts === "string" ? parts : parts.map((part) => part.text).join("");
+function partsOf(message: Message, template: ChatTemplate): { content: string; reasoning?: string | null } {
+  const content = textOf(message);
   const inline = template.reasons && message.role === "assistant" && message.reasoning_content == null;
   const end = inline && content.startsWith(TAGS.think) ? content.indexOf(TAGS.thinkEnd) : -1;
   if (end < 0) return { content, reasoning: message.reasoning_content };
@@ -26,7 +25,7 @@ function callText({ function: { name, arguments: text } }: ToolCall, guard: Guar
 }
 
 function convert(message: Message, template: ChatTemplate, guard: Guard): TemplateMessage {
-  const { content, reasoning } = textOf(message, template);
+  const { content, reasoning } = partsOf(message, template);
   const role = message.role === "developer" ? "system" : message.role;
   // Templates ask whether a field is present, so none may be present and empty.
   const result: TemplateMessage = { role, content: template.guardSwitches(guard(content)) };

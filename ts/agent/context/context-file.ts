@@ -1,7 +1,7 @@
 // The text of the context file, and the way back from any text to turns.
 
-import type { Message, ToolCall } from "../../text/chat.js";
-import { parseObject, type Turn, textOf } from "./turns.js";
+import { type Message, type ToolCall, textOf } from "../../text/chat.js";
+import { parseObject, type Turn } from "./turns.js";
 
 const HEADER = /^[ \t]*\[\[CTX_TURN\b([^\]\n]{0,200})\]\][ \t\r]*/;
 const SECTION = /^\[\[CTX_(?:(REASONING|TEXT)|CALL (\d+)[^\]\n]*)\]\]\s*$/;

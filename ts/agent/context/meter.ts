@@ -1,8 +1,7 @@
 import { headOf } from "../../support/format.js";
-import type { ChatPrompt, Message } from "../../text/chat.js";
+import { type ChatPrompt, type Message, textOf } from "../../text/chat.js";
 import type { ChatModel } from "../models/model.js";
 import { HiddenReasoning } from "./hidden-reasoning.js";
-import { textOf } from "./turns.js";
 
 /** What templates add around a message or a call, roughly. */
 const FRAME_TOKENS = 6;

@@ -1,6 +1,6 @@
 // Turns are what the context file holds. Whatever their order, they become a legal list of messages here.
 
-import type { AssistantMessage, Message, ToolCall } from "../../text/chat.js";
+import { type AssistantMessage, type Message, type ToolCall, textOf } from "../../text/chat.js";
 
 /** One entry of the context file. Never mutated: an edit makes a new one. */
 export interface Turn {
@@ -21,11 +21,6 @@ export const NO_TEXT = "[no text]";
 
 const REMOVED_CALL = { name: "bash", arguments: '{"command": "# not in your context"}' };
 const REMOVED_RESULT = "[result not in your context]";
-
-/** A message's content as one string. */
-export function textOf({ content }: Pick<Message, "content">): string {
-  return Array.isArray(content) ? content.map((part) => part.text).join("") : (content ?? "");
-}
 
 /** The object that `json` spells, or null if it spells anything else. */
 export function parseObject(json: string): Record<string, unknown> | null {

@@ -3,14 +3,14 @@
 import { createHash } from "node:crypto";
 import { oneLine } from "../../support/format.js";
 import { unlessAborted } from "../../support/signals.js";
-import type { ChatPrompt, ToolCall } from "../../text/chat.js";
+import { type ChatPrompt, type ToolCall, textOf } from "../../text/chat.js";
 import { renderTurns } from "../context/context-file.js";
 import { reviewEdit } from "../context/edits.js";
 import { CONTEXT_FILE, type Exchange } from "../context/exchange.js";
 import { type Measure, Meter } from "../context/meter.js";
 import { planRollback } from "../context/overflow.js";
 import { makePatch } from "../context/patch.js";
-import { describeCall, type Turn, textOf, wellFormed } from "../context/turns.js";
+import { describeCall, type Turn, wellFormed } from "../context/turns.js";
 import { branch, type ChatModel, type ChatReply } from "../models/model.js";
 import { accountFor } from "../record/cost.js";
 import type { AgentStatus, Output } from "../record/events.js";

@@ -1,6 +1,6 @@
 // Why a reply called no tool, in words for the model and for the user.
 
-import { textOf } from "../context/turns.js";
+import { textOf } from "../../text/chat.js";
 import { withheldFault } from "../models/withheld.js";
 import type { ReplyEvent } from "../record/events.js";
 import type { Settings } from "../settings.js";

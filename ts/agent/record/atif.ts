@@ -2,8 +2,9 @@
 
 import { createRequire } from "node:module";
 import { packagePath } from "../../support/package-root.js";
+import { textOf } from "../../text/chat.js";
 import { renderTurns } from "../context/context-file.js";
-import { parseObject, textOf } from "../context/turns.js";
+import { parseObject } from "../context/turns.js";
 import { receipt } from "../loop/notices.js";
 import type { RunUsage } from "./cost.js";
 import type { AgentEvent, ReplyEvent, ResultEvent, StartEvent } from "./events.js";

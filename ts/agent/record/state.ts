@@ -1,9 +1,9 @@
 // A run's state is a fold over its events: the loop, resuming and reports all go through `apply`.
 
-import type { Message, ToolCall } from "../../text/chat.js";
+import { type Message, type ToolCall, textOf } from "../../text/chat.js";
 import type { KnownTurns } from "../context/context-file.js";
 import { applyPatch } from "../context/patch.js";
-import { type Turn, textOf, toMessages } from "../context/turns.js";
+import { type Turn, toMessages } from "../context/turns.js";
 import { LATER_SETTINGS, type Settings } from "../settings.js";
 import { addUsage, NO_USAGE, type RunUsage } from "./cost.js";
 import type {

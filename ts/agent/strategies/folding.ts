@@ -1,4 +1,5 @@
-import { type Turn, textOf } from "../context/turns.js";
+import { textOf } from "../../text/chat.js";
+import type { Turn } from "../context/turns.js";
 import type { Strategy } from "../loop/scope.js";
 import { LIMIT_RULE, stringArguments, unseen } from "./shared.js";
 

@@ -2,11 +2,11 @@
 
 import { headOf, tailOf } from "../../support/format.js";
 import { Stopper, unlessAborted } from "../../support/signals.js";
-import type { ToolCall } from "../../text/chat.js";
+import { type ToolCall, textOf } from "../../text/chat.js";
 import { renderTurns } from "../context/context-file.js";
 import { maxFileBytes } from "../context/edits.js";
 import { CONTEXT_FILE } from "../context/exchange.js";
-import { parseObject, textOf } from "../context/turns.js";
+import { parseObject } from "../context/turns.js";
 import { inputsLeft, inputsOf } from "../loop/inputs.js";
 import { FINISH_MARKER, findEcho, READY_MARKER, WAIT_MARKER } from "../loop/markers.js";
 import { cutOffNote } from "../loop/notices.js";

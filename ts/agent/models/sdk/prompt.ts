@@ -2,8 +2,8 @@
 
 import { createHash } from "node:crypto";
 import type { LanguageModelV3, LanguageModelV3Message, LanguageModelV3Prompt } from "@ai-sdk/provider";
-import type { ChatPrompt, Message } from "../../../text/chat.js";
-import { NO_TEXT, parseObject, textOf } from "../../context/turns.js";
+import { type ChatPrompt, type Message, textOf } from "../../../text/chat.js";
+import { NO_TEXT, parseObject } from "../../context/turns.js";
 import { sendable, UNSIGNED_CALL, unsignedDetails } from "./chat-extras.js";
 import { defuse, restore } from "./control-text.js";
 import { joined, type Kept, type KeptPart, readKept } from "./kept.js";
