@@ -25,6 +25,7 @@ const flags = new Command("agent-tasks")
   .addOption(new Option("--weights <format>", "as for clm run").choices(["int8", "int4"]))
   .option("--threads <count>", "of the CPU back end", parseCount)
   .option("--concurrency <count>", "runs at once", parseCount, 1)
+  .option("--temperature <number>", "0 takes the likeliest token", Number.parseFloat, 0)
   .option("--thinking", "let the model reason, within the 512 tokens of a reply", false)
   .parse()
   .opts();
@@ -42,7 +43,7 @@ const results = await runEvaluation({
   strategies: flags.strategies,
   out: flags.out,
   concurrency: flags.concurrency,
-  settings: { guided: true, thinking: flags.thinking, reuse: flags.reuse },
+  settings: { guided: true, temperature: flags.temperature, thinking: flags.thinking, reuse: flags.reuse },
   skill: flags.skill,
   signal: stopper.signal,
   onResult: ({ task, seed, strategy, score, status, reason }, done, total) =>

@@ -79,6 +79,16 @@ test("keep leaves the notes and, once each, the lines that were read and have th
   );
 });
 
+test("keep takes a whole word from the task though no line has it yet", async () => {
+  const { seen, requests } = await play(["echo fine", "ctx keep FAI", "ctx keep 'F.IL'", "ctx keep FAIL"], {
+    task: "Count the lines with FAIL.",
+  });
+  expect(seen.slice(1)).toEqual(
+    ["no line has", "no line has", "[edit 1 applied"].map((text) => expect.stringContaining(text)),
+  );
+  expect(JSON.stringify(requests[4].messages.slice(2))).not.toContain("fine");
+});
+
 test("keep does not find a word in the advice to keep it", async () => {
   const { seen } = await play(["echo FAIL", "ctx keep FIAL here", "ctx keep FIAL"]);
   expect(seen.slice(1)).toEqual(

@@ -1,6 +1,8 @@
 import fs from "node:fs";
 import { describe, expect, test } from "vitest";
 import { readRecord, resumeRun, STRATEGY_NAMES, toAtif } from "../../ts/agent/index.js";
+import { timelinesOf } from "../../ts/report/timeline.js";
+import { textOf } from "../../ts/text/chat.js";
 import { FINISH, lastText, scripted } from "./script.js";
 import { expectLegal, only, play, printTokens, tempFolder } from "./support.js";
 
@@ -123,7 +125,7 @@ describe("a guided run", () => {
     const run = (budget: number) =>
       play([READY], {
         out,
-        inputs: [words(900), words(900)],
+        inputs: [words(900), words(900), "last"],
         guided: true,
         budget,
         reserve: 96,
@@ -173,7 +175,47 @@ describe("a guided run", () => {
     const long = [1, 2, 3].map((number) => `FACT ${number}\n${"a b ".repeat(700)}`);
     const options = { inputs: long, guided: true, budget: 4096, reserve: 96 };
     const { seen } = await play(["echo ctx keep FACT 1", "ctx keep 'FACT 1'", READY, READY], options);
-    for (const text of [seen[0], seen[3]]) expect(text).toMatch(/full. Call bash now with: ctx keep FACT$/);
+    expect([seen[0], seen[3]].map((text) => text.split("\n").at(-1))).toEqual(
+      ["echo does not make room", "your context is full"].map(
+        (fault) => `Error: ${fault}. Call bash now with {"command": "ctx keep FACT"}`,
+      ),
+    );
+  });
+
+  test.each([
+    ["true", true],
+    ["ls nothing", true],
+    ["echo 4", false],
+  ])("recaps the task and the notes after the last input, and after %s: %s", async (command, isChecked) => {
+    const moves = [`ctx note 'It is 4.'; ${READY}`, command, "true"];
+    const { seen } = await play(moves, { inputs: ["first", "last"], guided: true });
+    const recap = "The task:\nThe task.\n\nWhat you found:\nIt is 4.\n\n";
+    expect(seen.slice(0, 3).map((text) => text.includes(recap))).toEqual([true, isChecked, false]);
+  });
+
+  test("leaves out a recap that would crowd the context", async () => {
+    const moves = [`ctx note "$(${printTokens(1500)})"; ${READY}`, "true"];
+    const { seen, events } = await play(moves, { inputs: ["first", "last"], guided: true, ...SMALL });
+    expect([seen[0].slice(0, 4), only(events, "rollback")]).toEqual(["last", []]);
+    expect(seen.join()).not.toContain("What you found");
+  });
+
+  test.each([
+    ["clm", true],
+    ["rlm", false],
+  ])("under %s, says that inputs are in no file: %s", async (strategy, says) => {
+    const { requests } = await play(obeys, { inputs, guided: true, strategy });
+    expect(requests[0].messages[0].content.includes("in no file")).toBe(says);
+  });
+
+  test("is reported with the example in each request, and not as a call", async () => {
+    const out = tempFolder();
+    const { requests } = await play(obeys, { inputs, guided: true, out });
+    const { timelines, messages } = timelinesOf(readRecord(out));
+    const shown = timelines[0].calls.map(({ input }) => input.flatMap((range) => messages.slice(...range)));
+    expect(shown.map((request) => request.map(({ text }) => text))).toEqual(
+      requests.map((request) => request.messages.map(textOf)),
+    );
   });
 
   test("opens with an example, ends each message with the next move, and completes only by finishing", async () => {

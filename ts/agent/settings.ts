@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { ModelCost } from "../model/cost.js";
 import { ClmError } from "../support/errors.js";
 import { validate } from "../support/validate.js";
+import { EDITIONS } from "./editions.js";
 import type { ModelInfo, ReuseName } from "./models/model.js";
 
 /** Dollars per million tokens. Cached input costs as much as other input unless said. */
@@ -172,7 +173,12 @@ export function resolveSettings({ preset, ...input }: SettingsInput, info: Model
     Object.assign(settings, { ctx: false, subagents: 0, reminders: false, overflowRetries: null });
   const rambles = RAMBLING_FAMILIES.includes(info.family ?? "") && settings.thinking === false;
   // mem1 keeps its state in the reply's text.
-  if (rambles && settings.wording > 2 && settings.strictCalls && settings.strategy !== "mem1")
+  if (
+    rambles &&
+    EDITIONS[settings.wording].curbsRambling &&
+    settings.strictCalls &&
+    settings.strategy !== "mem1"
+  )
     settings.requireTool ??= true;
   const hasPassed = info.fidelity ? info.fidelity === "passed" : GATED_FAMILIES.includes(info.family ?? "");
   const reuse = settings.reuse ?? (hasPassed ? "suffix" : "exact");

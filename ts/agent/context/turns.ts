@@ -22,6 +22,11 @@ export const NO_TEXT = "[no text]";
 const REMOVED_CALL = { name: "bash", arguments: '{"command": "# not in your context"}' };
 const REMOVED_RESULT = "[result not in your context]";
 
+/** Whether the model wrote this turn to remember it. A role that it made up counts too, and so does a summary. */
+export function isNote({ role }: Turn): boolean {
+  return !["user", "assistant", "tool"].includes(role);
+}
+
 /** The object that `json` spells, or null if it spells anything else. */
 export function parseObject(json: string): Record<string, unknown> | null {
   try {

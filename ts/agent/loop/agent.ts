@@ -60,7 +60,7 @@ export class Agent implements AgentScope {
         const status = this.#verdict();
         if (call) await this.#act(call);
         else if (status) await this.#end(status);
-        else if (state.isReady && inputsLeft(this) > 0) deliverInput(this);
+        else if (state.isReady && inputsLeft(this) > 0) await deliverInput(this);
         else if (state.turns.at(-1)?.message.role === "assistant") await this.#nudge();
         else await this.#ask();
       }

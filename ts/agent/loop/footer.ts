@@ -2,8 +2,9 @@
 
 import { workableSize } from "../context/overflow.js";
 import { applyPatch } from "../context/patch.js";
+import { EDITIONS } from "../editions.js";
 import type { Edit, Output, ResultEvent } from "../record/events.js";
-import { afterResult } from "./guidance.js";
+import { afterResult, withRecap } from "./guidance.js";
 import { inputsLeft, isGuided, mustHoldInput } from "./inputs.js";
 import { countdown, gauge, heldInputNote, receipt, reminder } from "./notices.js";
 import type { AgentScope } from "./scope.js";
@@ -28,7 +29,7 @@ export async function planFooter(
   const { run, state } = scope;
   const isLastCall = state.running[0].message.tool_calls?.at(-1) === state.nextCall;
   const stepsLeft = Math.min(state.left.steps - Number(state.costsStep(output, edit)), state.left.calls);
-  const isNumbered = run.strategy.hasContextFile && run.settings.wording > 1;
+  const isNumbered = run.strategy.hasContextFile && EDITIONS[run.settings.wording].numbersTurns;
   const number = isNumbered ? `[turn ${state.resultTurn(output, "").id}] ` : "";
   const linesWith = (advice: string | null, size: number) =>
     [
@@ -47,10 +48,11 @@ export async function planFooter(
   const advice = reminderAt(scope, size, edit);
   // An input comes after the reply's last call, so a later call can take the room that an earlier one found.
   const asks = Boolean(output.ready) || state.isReady;
-  const footerIf = (isFull: boolean) =>
+  const footerIf = (isFull: boolean, recap = "") =>
     isGuided(scope)
-      ? linesWith(advice, size) + afterResult(scope, output, { left: inputsLeft(scope), asks, isFull })
+      ? linesWith(advice, size) + afterResult(scope, output, { left: inputsLeft(scope), asks, isFull }, recap)
       : linesWith(isFull ? heldInputNote(run.settings) : advice, size);
   const isFull = (asks || isGuided(scope)) && (await mustHoldInput(scope, contextWith(footerIf(false))));
-  return { footer: footerIf(isFull), size, ...(isFull && asks && { isInputHeld: true }) };
+  const footer = await withRecap(scope, (recap) => footerIf(isFull, recap), contextWith);
+  return { footer, size, ...(isFull && asks && { isInputHeld: true }) };
 }

@@ -1,7 +1,9 @@
 // What a guided run says. A small model does what it last read or last did, so each message ends with the next move.
 
-import { describeCall, ownCallId, type Turn } from "../context/turns.js";
+import { textOf } from "../../text/chat.js";
+import { describeCall, isNote, ownCallId, type Turn } from "../context/turns.js";
 import type { Output } from "../record/events.js";
+import type { AgentState } from "../record/state.js";
 import { FINISH_MARKER, READY_MARKER } from "./markers.js";
 import { heldInputNote } from "./notices.js";
 import type { AgentScope } from "./scope.js";
@@ -24,35 +26,65 @@ export const OPENING: Turn[] = [
   { id: 2, role: "tool", message: { role: "tool", tool_call_id: id, content: READY_MARKER } },
 ];
 
-/** The end of an input, after which `left` more are to come. */
-export function afterInput(left: number): string {
+/** The end of an input, after which `left` more are to come. The last may have a `recap`. */
+export function afterInput(left: number, recap: string): string {
   return left > 0
     ? `\n\nDo what this asks for, if anything. Then call bash with: ${ASK}`
-    : "\n\nThat was the last operation. Work out the answer from the lines that matter, and write the answer itself in the command.";
+    : `\n\nThat was the last operation. ${recap}Before you finish, use what you found to do the task in the workspace now, in one bash command.`;
+}
+
+/** The task and the model's notes once more. Where they stand, far above, it does not use them. */
+function recapOf({ task, turns }: AgentState): string {
+  const notes = turns.filter(isNote).map(({ message }) => textOf(message).trim());
+  return `The task:\n${task}\n\n${notes.length > 0 ? `What you found:\n${notes.join("\n")}\n\n` : ""}`;
+}
+
+/** The `text` with a recap, if the `context` that it makes keeps at least half of the room that it has without one. */
+export async function withRecap(
+  scope: AgentScope,
+  text: (recap: string) => string,
+  context: (text: string) => Turn[],
+): Promise<string> {
+  const [plain, full] = [text(""), text(recapOf(scope.state))];
+  if (full === plain) return plain;
+  const roomAfter = async (said: string) => scope.state.limit - (await scope.measure(context(said))).tokens;
+  return 2 * (await roomAfter(full)) >= (await roomAfter(plain)) ? full : plain;
 }
 
 /**
  * The order to make room. It spells out a `ctx keep` of the model's own where there is one: one that it echoed
- * instead of running, or one that worked, which is then the first call in the context.
+ * instead of running, or one that worked, which is then the first call in the context. It gives the call's
+ * arguments whole, since a model that has only run `echo` so far puts that before a bare command.
  */
 function roomOrder({ run, state }: AgentScope, output: Output): string {
   if (!run.settings.ctx) return heldInputNote(run.settings);
   const [call] = state.turns.flatMap(({ message }) => message.tool_calls ?? []);
-  const command = KEEP.exec(output.text) ?? (call && KEEP.exec(describeCall(call)));
+  const echoed = KEEP.exec(output.text);
+  const command = echoed ?? (call && KEEP.exec(describeCall(call)));
   return command
-    ? `Error: your context is full. Call bash now with: ctx keep ${command[1]}`
+    ? `Error: ${echoed ? "echo does not make room" : "your context is full"}. Call bash now with {"command": "ctx keep ${command[1]}"}`
     : "Error: your context is full. Call bash now with ctx keep, followed by the word that marks the lines which matter to the task.";
 }
 
-/** The end of a result, when `left` inputs are to come. The reply `asks` for the next, which has no room if `isFull`. */
+/** Whether `output` is of the first reply to the last input, and shows no sign that it did the task. */
+function isDoubtful({ turns }: AgentState, { text, exitCode }: Output): boolean {
+  return turns.at(-1)?.role === "user" && (text === "" || exitCode !== 0);
+}
+
+/**
+ * The end of a result, when `left` inputs are to come. The reply `asks` for the next, which has no room if `isFull`.
+ * A `recap` has the model check its first try at the task.
+ */
 export function afterResult(
   scope: AgentScope,
   output: Output,
   { left, asks, isFull }: { left: number; asks: boolean; isFull: boolean },
+  recap: string,
 ): string {
   if (isFull) return `\n\n${roomOrder(scope, output)}`;
   if (asks || output.answer !== undefined) return "";
-  return left > 0
-    ? `\n\nTo go on, call bash with: ${ASK}`
+  if (left > 0) return `\n\nTo go on, call bash with: ${ASK}`;
+  return recap && isDoubtful(scope.state, output)
+    ? `\n\n${recap}If all of this is done, finish with echo ${FINISH_MARKER}. If any of it is not done yet, do it now, in one bash command.`
     : `\n\nThere are no more operations. When the task is done, call bash with echo ${FINISH_MARKER}; echo followed by the answer itself.`;
 }

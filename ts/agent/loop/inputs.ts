@@ -3,7 +3,8 @@
 import { createHash } from "node:crypto";
 import { workableSize } from "../context/overflow.js";
 import type { Turn } from "../context/turns.js";
-import { afterInput, OPENING } from "./guidance.js";
+import { EDITIONS } from "../editions.js";
+import { afterInput, OPENING, withRecap } from "./guidance.js";
 import type { AgentScope } from "./scope.js";
 
 /** What a real request for an input takes beyond the bare one of `OPENING`: an edit, its receipt and the gauge. */
@@ -29,15 +30,15 @@ export function inputsLeft(scope: AgentScope): number {
   return inputsOf(scope).length - scope.state.inputs;
 }
 
-/** Whether a model that has lost its way is told to ask for an input. Early editions do so after the last one too. */
+/** Whether a model that has lost its way is told to ask for an input. */
 export function shouldAsk(scope: AgentScope): boolean {
-  const isEarly = scope.run.settings.wording < 3 && !isGuided(scope);
-  return (isEarly ? inputsOf(scope).length : inputsLeft(scope)) > 0;
+  const always = EDITIONS[scope.run.settings.wording].asksPastLastInput && !isGuided(scope);
+  return (always ? inputsOf(scope).length : inputsLeft(scope)) > 0;
 }
 
 /** The message of the next input, of which the model is `shown` this much. */
-function messageOf(scope: AgentScope, shown: string): string {
-  return isGuided(scope) ? shown + afterInput(inputsLeft(scope) - 1) : shown;
+function messageOf(scope: AgentScope, shown: string, recap = ""): string {
+  return isGuided(scope) ? shown + afterInput(inputsLeft(scope) - 1, recap) : shown;
 }
 
 /** Whether `turns` are only what the model chose to keep and two replies: the edit that left it, and a request. */
@@ -48,7 +49,7 @@ function isCompact(turns: readonly Turn[]): boolean {
 
 /**
  * Whether the next input has to wait until the model has shrunk `turns`. It has to fit, or a rollback would take it
- * away unread. From the third edition it also waits for room to be worked on, while there is anything left to drop.
+ * away unread. It may also wait for room to be worked on, while there is anything left to drop.
  * Without rollbacks the limit is a wall, and room that no edit can make is no reason to wait.
  */
 export async function mustHoldInput(scope: AgentScope, turns: readonly Turn[]): Promise<boolean> {
@@ -56,7 +57,8 @@ export async function mustHoldInput(scope: AgentScope, turns: readonly Turn[]): 
   if (run.settings.overflowRetries === null || inputsLeft(scope) === 0) return false;
   const input = state.noticeTurn(messageOf(scope, run.redact(run.inputs[state.inputs])));
   const sizeAfter = async (kept: readonly Turn[]) => (await scope.measure([...kept, input])).tokens;
-  const wanted = run.settings.wording > 2 && !isCompact(turns) ? workableSize(state.limit) : state.limit;
+  const wantsRoom = EDITIONS[run.settings.wording].holdsForRoom && !isCompact(turns);
+  const wanted = wantsRoom ? workableSize(state.limit) : state.limit;
   const size = await sizeAfter(turns);
   if (size <= wanted) return false;
   const least = (await sizeAfter(OPENING)) + REQUEST_TOKENS;
@@ -64,12 +66,14 @@ export async function mustHoldInput(scope: AgentScope, turns: readonly Turn[]): 
 }
 
 /** Hands over the next one. */
-export function deliverInput(scope: AgentScope): void {
+export async function deliverInput(scope: AgentScope): Promise<void> {
   const { run, state } = scope;
-  const text = run.redact(run.inputs[state.inputs]);
-  run.emit({
-    type: "input",
-    agent: state.id,
-    text: messageOf(scope, run.strategy.receive?.(text, scope) ?? text),
-  });
+  const whole = run.redact(run.inputs[state.inputs]);
+  const shown = run.strategy.receive?.(whole, scope) ?? whole;
+  const text = await withRecap(
+    scope,
+    (recap) => messageOf(scope, shown, recap),
+    (message) => [...state.turns, state.noticeTurn(message)],
+  );
+  run.emit({ type: "input", agent: state.id, text });
 }

@@ -1,6 +1,7 @@
 // What the harness tells the model as a run goes on.
 
 import { oneLine } from "../../support/format.js";
+import { EDITIONS } from "../editions.js";
 import type { Edit, Output, ReplyEvent } from "../record/events.js";
 import type { Settings } from "../settings.js";
 import { MAX_OUTPUT_BYTES } from "../tools/shell.js";
@@ -10,10 +11,11 @@ import { faultOf } from "./stall.js";
 const ANNOUNCED_STEPS = 3;
 const LISTED_COMMANDS = 8;
 
-/** The order to make room. It describes the command, since a small model would copy a placeholder as it stands. */
+/** The order to make room. */
 function shrinkOrder({ ctx, wording }: Settings, when: string): string {
   if (!ctx) return `Shrink $LIVE_CTX ${when}.`;
-  if (wording < 3) return `Shrink your context ${when}: ctx note 'FACTS TO KEEP' && ctx drop old`;
+  if (!EDITIONS[wording].describesCommands)
+    return `Shrink your context ${when}: ctx note 'FACTS TO KEEP' && ctx drop old`;
   return `Shrink your context ${when}. Call bash with ctx note, followed in quotes by the facts so far that the task needs, and then && ctx drop old`;
 }
 

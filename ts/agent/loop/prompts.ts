@@ -1,11 +1,14 @@
 // The pinned prompt. Every token here is paid for on every call.
 
+import { EDITIONS } from "../editions.js";
 import { FINISH_MARKER, READY_MARKER } from "./markers.js";
 import type { RunScope } from "./scope.js";
 
-function finishing({ settings, inputs }: RunScope): string {
+function finishing({ settings, inputs, strategy }: RunScope): string {
   if (inputs.length > 0 && settings.guided) {
-    return `Operations arrive one at a time, as user messages. They are in no file: read them with your own eyes. For the next one, run this as a statement of its own:
+    // A strategy that receives inputs says itself where they are.
+    const where = strategy.receive ? "" : " They are in no file: read them with your own eyes.";
+    return `Operations arrive one at a time, as user messages.${where} For the next one, run this as a statement of its own:
 echo ${READY_MARKER}`;
   }
   if (inputs.length > 0) {
@@ -36,7 +39,7 @@ export function systemPrompt(run: RunScope, agent: string): string {
   const { settings, strategy, state } = run;
   const { instructions, skill } = state.header;
   return [
-    `You work on a task by calling tools; every reply must call one. bash starts in the workspace. The directory and exported variables carry over; background processes do not. A command is stopped after ${settings.commandSeconds} s.${settings.wording > 1 ? ` ${limits(run)}` : ""}
+    `You work on a task by calling tools; every reply must call one. bash starts in the workspace. The directory and exported variables carry over; background processes do not. A command is stopped after ${settings.commandSeconds} s.${EDITIONS[settings.wording].statesLimits ? ` ${limits(run)}` : ""}
 ${finishing(run)}`,
     strategy.explain(settings, run.exchangeOf(agent)),
     ...(instructions

@@ -107,6 +107,10 @@ export class AgentState implements KnownTurns {
     return this.start.agent;
   }
 
+  get task(): string {
+    return textOf(this.start.pinned[1]);
+  }
+
   /** An agent that has not ended counts as aborted. */
   get status(): AgentStatus {
     return this.end?.status ?? "aborted";

@@ -1,4 +1,5 @@
 import { CONTEXT_FILE } from "../context/exchange.js";
+import { EDITIONS } from "../editions.js";
 import { WAIT_MARKER } from "../loop/markers.js";
 import type { Strategy } from "../loop/scope.js";
 import type { Settings } from "../settings.js";
@@ -24,11 +25,11 @@ const SHELL = `To delete turn 5 and all after it: sed -i '/^..CTX_TURN 5 /,$d' $
 To add a note: (echo '[[CTX_TURN role=notes]]'; echo 'TEXT') >> $LIVE_CTX`;
 
 function aboutContext({ ctx, wording, gate, overflowRetries }: Settings, path: string): string {
+  const { numbersTurns, leadsWithCtx, hasRecipes } = EDITIONS[wording];
   const rules = `The running command and its result are added afterwards. An edit must ${gate === "shrink" ? "make the context smaller" : "fit the limit"}. A reply that only edits and prints nothing costs no step.`;
-  const gauge = `Each result ends with ${wording > 1 ? "its turn's number, and with " : ""}the size of your context and its limit. Past the limit, ${overflowRetries === null ? "the run ends" : "your newest turns are lost"}.`;
+  const gauge = `Each result ends with ${numbersTurns ? "its turn's number, and with " : ""}the size of your context and its limit. Past the limit, ${overflowRetries === null ? "the run ends" : "your newest turns are lost"}.`;
   const undo = `To undo edit N: echo '[[CTX_UNDO N]]' > "$LIVE_CTX"`;
-  // A small model that reads of the file first goes on searching it, and never edits it.
-  if (ctx && wording > 2) {
+  if (ctx && leadsWithCtx) {
     return `${CTX}
 ${gauge}
 ctx edits the file $LIVE_CTX (${path}), which holds everything after the task. Any other program may edit it too. Each turn there begins with a line like [[CTX_TURN 7 role=tool]], and a new note with [[CTX_TURN role=notes]]. ${rules} ${undo}`;
@@ -36,7 +37,7 @@ ctx edits the file $LIVE_CTX (${path}), which holds everything after the task. A
   return `# Your context is a file
 Everything after the task is mirrored to ${path} ($LIVE_CTX). Each turn there begins with a line like [[CTX_TURN 7 role=tool]], and keeps its number. Whatever a command leaves in that file is all that you will remember: delete turns, shorten them, or add your own under [[CTX_TURN role=notes]]. ${rules}
 ${gauge}
-${undo}${wording > 1 ? `\n${ctx ? SECOND_EDITION_CTX : SHELL}` : ""}`;
+${undo}${hasRecipes ? `\n${ctx ? SECOND_EDITION_CTX : SHELL}` : ""}`;
 }
 
 /** The context is a file, and the model edits it. */

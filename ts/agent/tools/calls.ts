@@ -90,7 +90,7 @@ async function execute(
   scope: AgentScope,
   stopper: Stopper<"output">,
 ): Promise<{ text: string; exitCode: number }> {
-  const { run, exchange } = scope;
+  const { run, state, exchange } = scope;
   const tool = run.tools.find(name);
   if (tool) return runTool(tool, args, run.state.header.workspace, stopper.signal);
   const ofStrategy = run.strategy.tools?.find((candidate) => candidate.name === name);
@@ -99,7 +99,9 @@ async function execute(
   const command = String(args.command);
   if (run.strategy.shell) return run.strategy.shell(command, bash, scope);
   if (!run.strategy.hasContextFile) return bash(command);
-  return bash(run.settings.ctx ? withCtx(watched(command, exchange), exchange) : watched(command, exchange));
+  return bash(
+    run.settings.ctx ? withCtx(watched(command, exchange), state.task, exchange) : watched(command, exchange),
+  );
 }
 
 /** Runs `call`. Whatever is wrong with it is its output, for the model to read. */

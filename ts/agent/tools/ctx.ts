@@ -7,6 +7,8 @@ const PROGRAM_FILE = "ctx";
 /** A copy of the last file that `ctx` wrote, which is whole whatever fails afterwards. */
 const COPY = ".ctx-wrote";
 const LOCK = ".ctx-lock";
+/** The task, which the context file does not hold. */
+const TASK = ".ctx-task";
 
 /**
  * Each subcommand checks its arguments first, and only then replaces the file, by a rename.
@@ -139,7 +141,9 @@ case $action in
     [[ $word ]] || fail "keep needs a word. Usage: $usage"
     take_lock; each_line find_word
     [[ $found || $word == "$phrase" ]] || fail "keep takes one word, so nothing was changed. Run: ctx keep $(printf %q "$word")"
-    [[ $found ]] || fail "no line has that word, so nothing was changed. If no line matters, run: ctx drop old"
+    # A word from the task is no slip of the pen: its lines may be yet to come.
+    [[ $found || $(< "@{file%/*}/${TASK}") =~ (^|[^[:alnum:]])"$word"($|[^[:alnum:]]) ]] ||
+      fail "no line has that word, so nothing was changed. If no line matters, run: ctx drop old"
     replace_file with_matches ;;
   help | -h | --help) echo "$usage" ;;
   *) fail "usage: $usage" ;;
@@ -150,10 +154,11 @@ esac
  * `command` with `ctx` at hand. The function serves where the folder's files may not be run, and the entry in
  * PATH serves programs such as `xargs`.
  */
-export function withCtx(command: string, exchange: Exchange): string {
+export function withCtx(command: string, task: string, exchange: Exchange): string {
   exchange.remove(COPY);
   exchange.remove(LOCK);
   exchange.write(PROGRAM_FILE, PROGRAM);
+  exchange.write(TASK, task);
   const [folder, program] = [exchange.pathOf(""), exchange.pathOf(PROGRAM_FILE)].map(quote);
   return `ctx() { "$BASH" ${program} "$@"; }; export -f ctx; command -p chmod +x ${program} 2>/dev/null
 [[ :$PATH: == *:${folder}:* ]] || PATH+=:${folder}
