@@ -182,6 +182,14 @@ describe("a guided run", () => {
     );
   });
 
+  test("gives back the word of a keep that bash could not parse, and keeps no order as a note", async () => {
+    const long = [1, 2].map((number) => `FACT it's ${number}\n${"a b ".repeat(700)}`);
+    const options = { inputs: long, guided: true, budget: 4096, reserve: 96 };
+    const { seen, requests } = await play(["ctx keep FACT it's 1", "ctx keep FACT"], options);
+    expect(seen[0]).toMatch(/"ctx keep FACT"}$/);
+    expect(requests[2].messages[2].content).toBe("[notes, written by you]\nFACT it's 1");
+  });
+
   test.each([
     ["true", true],
     ["ls nothing", true],

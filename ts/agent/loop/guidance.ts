@@ -10,6 +10,8 @@ import type { AgentScope } from "./scope.js";
 
 const ASK = `echo ${READY_MARKER}`;
 const KEEP = /^ctx keep ["']?([\p{L}\p{N}_:.-]{1,40})/u;
+/** How bash exits from a command that it cannot parse. */
+const SYNTAX_ERROR = 2;
 const id = ownCallId("g", 1);
 
 /** The request for the first input, made for the model as an example. Without it, it looks for the inputs in files. */
@@ -51,18 +53,24 @@ export async function withRecap(
   return 2 * (await roomAfter(full)) >= (await roomAfter(plain)) ? full : plain;
 }
 
+/** The word that the first call of `turns` gives to `ctx keep`, if it is such a call. */
+function keptWord(turns: readonly Turn[]): string | undefined {
+  const [call] = turns.flatMap(({ message }) => message.tool_calls ?? []);
+  return call && KEEP.exec(describeCall(call))?.[1];
+}
+
 /**
  * The order to make room. It spells out a `ctx keep` of the model's own where there is one: one that it echoed
- * instead of running, or one that worked, which is then the first call in the context. It gives the call's
- * arguments whole, since a model that has only run `echo` so far puts that before a bare command.
+ * instead of running, one whose quoting bash refused, or one that worked, which is then the first call in the context.
+ * It gives the call's arguments whole, since a model that has only run `echo` so far puts that before a bare command.
  */
 function roomOrder({ run, state }: AgentScope, output: Output): string {
   if (!run.settings.ctx) return heldInputNote(run.settings);
-  const [call] = state.turns.flatMap(({ message }) => message.tool_calls ?? []);
-  const echoed = KEEP.exec(output.text);
-  const command = echoed ?? (call && KEEP.exec(describeCall(call)));
-  return command
-    ? `Error: ${echoed ? "echo does not make room" : "your context is full"}. Call bash now with {"command": "ctx keep ${command[1]}"}`
+  const echoed = KEEP.exec(output.text)?.[1];
+  const misquoted = output.exitCode === SYNTAX_ERROR ? keptWord(state.running) : undefined;
+  const word = echoed ?? misquoted ?? keptWord(state.turns);
+  return word
+    ? `Error: ${echoed ? "echo does not make room" : "your context is full"}. Call bash now with {"command": "ctx keep ${word}"}`
     : "Error: your context is full. Call bash now with ctx keep, followed by the word that marks the lines which matter to the task.";
 }
 

@@ -90,7 +90,7 @@ keep_line() {
 # The model's replies are passed over, since its earlier commands hold the word too. So are the orders to run
 # this command, the gauges and the receipts in results: in a note they would stay, though no longer true.
 matches=()
-notice='(^|: )ctx keep |^\[turn [0-9]+\] \[context: |^\[context: ~|^\[edit ([0-9]+ applied|refused|changed nothing):'
+notice='(^|: "?)ctx keep |^\[turn [0-9]+\] \[context: |^\[context: ~|^\[edit ([0-9]+ applied|refused|changed nothing):'
 find_word() {
   [[ ! $first && $role != assistant && $line == *"$word"* ]] || return
   [[ $role == tool && $line =~ $notice ]] && return
