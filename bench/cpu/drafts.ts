@@ -1,12 +1,12 @@
 // Decoding with drafts over decoding without, on replies whose tokens are forced.
 
 import { randomUUID } from "node:crypto";
-import { replyTokens } from "../../ts/bench/recorded-reply.js";
 import { figure, type Section } from "../../ts/bench/tables.js";
 import { type Context, createEngine, type Engine, type EngineOptions } from "../../ts/index.js";
 import { geometricMean, median, sum } from "../../ts/support/statistics.js";
 import type { Message } from "../../ts/text/chat.js";
 import type { Codec } from "../../ts/text/index.js";
+import { replyTokens } from "../../ts/text/reply-tokens.js";
 import { type Transcript, TURNS } from "./history.js";
 import { CODE, PROSE } from "./samples.js";
 

@@ -1,7 +1,8 @@
 import { commonLength, findSpans } from "../cache/reuse/diff.js";
 import type { ChatPrompt } from "../text/chat.js";
 import type { Codec, EncodedChat } from "../text/index.js";
-import { type Recorded, replyTokens } from "./recorded-reply.js";
+import { replyTokens } from "../text/reply-tokens.js";
+import type { Recorded } from "./recorded-reply.js";
 
 /** A request, and how it differs from those before it. None of this depends on the policy. */
 export interface Turn {

@@ -1,9 +1,7 @@
 // The replies that a workload's requests were given, so that a replay can generate them again.
 
 import { isDeepStrictEqual } from "node:util";
-import { commonLength } from "../cache/reuse/diff.js";
 import type { ChatPrompt, Message } from "../text/chat.js";
-import type { Codec, EncodedChat } from "../text/index.js";
 import { TAGS } from "../text/tags.js";
 
 export interface Recorded extends ChatPrompt {
@@ -41,23 +39,4 @@ export function withThinking(requests: Recorded[]): Recorded[] {
     const said = request.thinking ?? enable_thinking ?? reasoning_effort;
     return said === undefined ? { ...request, thinking: false } : request;
   });
-}
-
-/** What a model draws after `prompt`, which encodes `request`, to write `reply` as the template does and stop. */
-export function replyTokens(
-  request: ChatPrompt,
-  prompt: EncodedChat,
-  reply: Message,
-  codec: Codec,
-): number[] {
-  const { ids, boundaries } = codec.encodeChat(
-    { ...request, messages: [...request.messages, reply] },
-    prompt.memo,
-  );
-  // The last boundary opens the reply after this one.
-  const message = ids.subarray(boundaries.at(-2) ?? 0, boundaries.at(-1));
-  const opening = prompt.ids.subarray(prompt.boundaries.at(-1) ?? 0);
-  const tokens = Array.from(message.subarray(commonLength(opening, message)));
-  const stop = tokens.findIndex((token) => codec.vocabulary.stopIds.includes(token));
-  return stop < 0 ? tokens : tokens.slice(0, stop + 1);
 }

@@ -5,7 +5,14 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { z } from "zod";
-import { checkTask, Exchange, resolveSettings, runCommand, type SettingsInput } from "../agent/toolkit.js";
+import {
+  checkTask,
+  Exchange,
+  replay,
+  resolveSettings,
+  runCommand,
+  type SettingsInput,
+} from "../agent/toolkit.js";
 import { ClmError } from "../support/errors.js";
 import { oneLine, tailOf } from "../support/format.js";
 import { realFolder } from "../support/paths.js";
@@ -16,9 +23,12 @@ import { discard, filling, foldersWith, readJson } from "./files.js";
 import type { Attempt, Grade, Problem } from "./problem.js";
 
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+const texts = z.array(z.string().regex(/\S/, "expected some text")).min(1).optional();
 const configSchema = z.strictObject({
   settings: z.record(z.string(), z.unknown()).default({}),
   verifierSeconds: z.number().positive().max(2_000_000).default(600),
+  inputs: texts,
+  demonstration: texts,
 });
 
 /** Runs the verifier in the workspace, with a /tmp and a copy of its files that the agent never saw. */
@@ -32,9 +42,13 @@ async function verify(folder: string, script: string, seconds: number, attempt: 
     const session = await attempt.sandbox.open({ workspace: attempt.workspace, tmp, disposable: true });
     const exchange = new Exchange(own, session.mountOf(own));
     exchange.write("verify.sh", `${script}\n`);
-    const [file, errors] = ["verify.sh", ".stderr"].map((name) => quote(exchange.pathOf(name)));
+    const { end } = replay(attempt.record).agent("main");
+    exchange.write(".answer", end?.status === "completed" ? end.answer : "");
+    const [file, answer, errors] = ["verify.sh", ".answer", ".stderr"].map((name) =>
+      quote(exchange.pathOf(name)),
+    );
     const { text, exitCode } = await runCommand(
-      `bash ${file} 2> ${errors}`,
+      `CLM_ANSWER_FILE=${answer} bash ${file} 2> ${errors}`,
       session,
       exchange,
       stopper,
@@ -87,6 +101,8 @@ function readTask(folder: string, seeds: readonly number[]): Problem[] {
     seed,
     pressure: null,
     instruction,
+    inputs: config.inputs,
+    demonstration: config.demonstration,
     version,
     settings,
     async prepare(workspace) {

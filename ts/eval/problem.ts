@@ -31,6 +31,8 @@ export interface Problem extends ProblemName {
   instruction: string;
   /** User messages that arrive one at a time. */
   inputs?: string[];
+  /** The commands of one run, a reply each, which training imitates before it begins. */
+  demonstration?: string[];
   /** Changes when its files or its grading do, so that old scores are not taken for new. */
   version?: string;
   /** The problem's own settings. The caller's win. */

@@ -35,9 +35,11 @@ export interface RlFlags
   exportOnly?: boolean;
 }
 
-function describeStep({ step, train, trainer, validation }: StepResult): string {
+function describeStep({ step, demonstrations, train, trainer, validation }: StepResult): string {
   const missing = (train?.missing ?? 0) + (validation?.missing ?? 0);
   const parts = [
+    demonstrations &&
+      `imitated ${demonstrations.graded} demonstrations of mean reward ${demonstrations.reward.toFixed(3)}`,
     train && `reward ${train.reward.toFixed(3)}, ${train.flops.toExponential(2)} FLOPs`,
     train && !trainer && "no update, since no group's rewards differed",
     validation && `validation ${formatReward(validation)}`,
@@ -58,7 +60,8 @@ function quarters(say: (line: string) => void): (progress: TrainingProgress) => 
 export async function run(flags: RlFlags): Promise<number> {
   const { exportOnly, trainSteps, validateEvery, python, processes } = flags;
   // Faults in these would otherwise show only after a model has been downloaded and loaded.
-  const recipe = resolveRecipe(pick(flags, RECIPE_FIELDS));
+  const recipe = pick(flags, RECIPE_FIELDS);
+  resolveRecipe(recipe);
   checkFolder(flags.out, TRAINING);
   const makeSets = setsFrom(flags);
   // Nobody should install a trainer for weights that it cannot take. A model that is not found can wait.

@@ -57,6 +57,28 @@ function columnsOf({ tokens, replies }: Segment, { outcome, total }: Advantage):
   return columns;
 }
 
+/** One line for each segment of `rollout`. */
+function linesOf(
+  rollout: Rollout,
+  place: Pick<ExportedSegment, "step" | "task" | "group">,
+  reward: Reward,
+  advantage: Advantage,
+): string[] {
+  return segmentsOf(rollout).map((segment, index) => {
+    const line: ExportedSegment = {
+      version: EXPORT_VERSION,
+      ...place,
+      rollout: path.basename(rollout.folder),
+      segment: index,
+      score: rollout.score,
+      ...reward,
+      ...advantage,
+      ...columnsOf(segment, advantage),
+    };
+    return `${JSON.stringify(line)}\n`;
+  });
+}
+
 /** Writes the segments of the groups that have something to teach. One rollout is in memory at a time. */
 export function writeExport(file: string, groups: Group[], step: number, recipe: Recipe): ExportCounts {
   const counts = { groups: 0, segments: 0 };
@@ -70,25 +92,24 @@ export function writeExport(file: string, groups: Group[], step: number, recipe:
         ? new Random(recipe.seed, "shuffle", step, group).shuffled(earned)
         : earned;
       for (const [member, rollout] of rollouts.entries()) {
-        for (const [index, segment] of segmentsOf(rollout).entries()) {
-          const line: ExportedSegment = {
-            version: EXPORT_VERSION,
-            step,
-            task: problem.task,
-            group,
-            rollout: path.basename(rollout.folder),
-            segment: index,
-            score: rollout.score,
-            ...rewards[member],
-            ...given[member],
-            ...columnsOf(segment, given[member]),
-          };
-          counts.segments++;
-          yield `${JSON.stringify(line)}\n`;
-        }
+        const own = linesOf(rollout, { step, task: problem.task, group }, rewards[member], given[member]);
+        counts.segments += own.length;
+        yield* own;
       }
     }
   }
   writeFile(file, lines());
   return counts;
+}
+
+/** Writes the segments of demonstrations. Each has an advantage of 1, whatever it scored. */
+export function writeDemonstrations(file: string, groups: Group[], recipe: Recipe): void {
+  const advantage = { outcome: 1, efficiency: 0, total: 1 };
+  function* lines(): Iterable<string> {
+    for (const [group, { problem, rollouts }] of groups.entries()) {
+      for (const rollout of rollouts)
+        yield* linesOf(rollout, { step: 0, task: problem.task, group }, rewardOf(rollout, recipe), advantage);
+    }
+  }
+  writeFile(file, lines());
 }

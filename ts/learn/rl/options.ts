@@ -17,7 +17,7 @@ const amount = z.number().nonnegative();
 
 /** These reach the trainer as flags of the same names. */
 const trainerFields = {
-  learningRate: z.number().positive().max(1).default(1e-5),
+  learningRate: z.number().positive().max(1).default(3e-4),
   rank: z.int().positive().max(1024).default(16),
   updates: count.default(1),
   kl: amount.default(0.01),
@@ -37,6 +37,8 @@ const recipeSchema = z
     callPenalty: amount.default(0.1),
     efficiencyWeight: amount.default(EFFICIENCY_WEIGHT),
     shuffleAdvantages: z.boolean().default(false),
+    demonstrationPasses: z.int().nonnegative().max(1000).default(1),
+    demonstrationRate: z.number().positive().max(1).default(1e-3),
     ...trainerFields,
   })
   .refine(
@@ -50,9 +52,11 @@ export type Recipe = z.output<typeof recipeSchema>;
 export const RECIPE_FIELDS = Object.keys(recipeSchema.shape) as (keyof Recipe)[];
 export const TRAINER_FIELDS = Object.keys(trainerFields) as (keyof typeof trainerFields)[];
 
-/** Checks `input` and fills in the defaults. */
-export function resolveRecipe(input: Partial<Recipe> = {}): Recipe {
-  return validate(recipeSchema, input, "training options");
+/** Checks `input` and fills in the defaults. A folder's `stored` learning rate stands in for this release's. */
+export function resolveRecipe(input: Partial<Recipe> = {}, stored?: Record<string, unknown> | null): Recipe {
+  const recipe = validate(recipeSchema, input, "training options");
+  const learningRate = input.learningRate ?? stored?.learningRate;
+  return typeof learningRate === "number" ? { ...recipe, learningRate } : recipe;
 }
 
 /** Under these, tokens are drawn from the distribution that the trainer computes, by one agent. */
@@ -67,7 +71,7 @@ export const FIXED_SETTINGS = {
 /** How far one phase of a step has got. */
 export interface TrainingProgress {
   step: number;
-  phase: "rollouts" | "training" | "validation" | "test";
+  phase: "demonstrations" | "rollouts" | "training" | "validation" | "test" | "base-test";
   done: number;
   total: number;
 }
@@ -106,7 +110,13 @@ export interface TrainingOptions extends RolloutOptions {
   onStep?(step: StepResult): void;
 }
 
-const problems = z.array(z.looseObject({ instruction: z.string(), grade: z.function() }));
+const problems = z.array(
+  z.looseObject({
+    instruction: z.string(),
+    grade: z.function(),
+    demonstration: z.array(z.string()).min(1).optional(),
+  }),
+);
 
 export const rolloutSchema = z.strictObject({
   engine: z.custom((value) => Boolean((value as Engine | null)?.loadWeights), "expected an engine"),

@@ -8,7 +8,7 @@ import { page } from "../../report/page.js";
 import { type Curve, curveChart } from "../../report/plot/curves.js";
 import { COLORS } from "../../report/plot/frame.js";
 import { table } from "../../report/views.js";
-import type { Score, StepResult, TrainingResult } from "./results.js";
+import type { Comparison, Score, StepResult, TrainingResult } from "./results.js";
 
 /** The page's name in a training run's folder. */
 export const PAGE = "report.html";
@@ -26,7 +26,7 @@ export function rowsOf(steps: StepResult[]): string[][] {
       train?.reward.toFixed(3),
       train?.flops.toExponential(2),
       train?.groups,
-      trainer?.kl.toFixed(4),
+      trainer?.kl?.toFixed(4),
       trainer?.mismatch.toFixed(4),
       validation && formatReward(validation),
       (train?.missing ?? 0) + (validation?.missing ?? 0),
@@ -35,18 +35,27 @@ export function rowsOf(steps: StepResult[]): string[][] {
   return [["step", "reward", "FLOPs", "groups", "KL", "mismatch", "validation", "missing"], ...rows];
 }
 
-/** Which checkpoint was chosen, and how it did on the test tasks. */
-export function conclusionsOf({ best, test }: TrainingResult): string[] {
-  const choice =
-    best.step === 0
-      ? "No step validated better than the base model."
-      : `Best: step ${best.step}, in ${best.folder}`;
-  if (!test) return [choice];
-  const gain = formatReward({ reward: test.gain, standardError: test.standardError });
-  const missing = test.base.missing + test.best.missing;
+function formatFlops({ flops, flopsError }: Score): string {
+  return flops.toExponential(3) + (flopsError ? ` ± ${flopsError.toExponential(1)}` : "");
+}
+
+/** `name` is what the earlier of the two models is called. */
+function describe(name: string, { base, best, gain, standardError }: Comparison): string[] {
+  const missing = base.missing + best.missing;
   return [
-    choice,
-    `Test reward: base ${formatReward(test.base)}, best ${formatReward(test.best)}, gain ${gain}${missing > 0 ? ` (${missing} rollouts missing)` : ""}`,
+    `Test reward: ${name} ${formatReward(base)}, best ${formatReward(best)}, gain ${formatReward({ reward: gain, standardError })}${missing > 0 ? ` (${missing} rollouts missing)` : ""}`,
+    `Test FLOPs: ${name} ${formatFlops(base)}, best ${formatFlops(best)}`,
+  ];
+}
+
+/** Which checkpoint was chosen, and how it did on the test tasks. */
+export function conclusionsOf({ steps, best, test, sinceDemonstrations }: TrainingResult): string[] {
+  return [
+    best.step === 0 && !steps[0].demonstrations
+      ? "No step validated better than the base model."
+      : `Best: step ${best.step}, in ${best.folder}`,
+    ...(test ? describe("base", test) : []),
+    ...(sinceDemonstrations ? describe("after demonstrations", sinceDemonstrations) : []),
   ];
 }
 

@@ -35,6 +35,8 @@ export interface Score {
   standardError: number | null;
   /** Of one rollout, by the exact-token rule. */
   flops: number;
+  /** Its standard error over the problems. Steps that an earlier release stored have none. */
+  flopsError?: number | null;
   graded: number;
   missing: number;
 }
@@ -42,8 +44,8 @@ export interface Score {
 /** What the trainer reports. The first four are means over the generated tokens. */
 export interface TrainerMetrics {
   loss: number;
-  /** From the base model. */
-  kl: number;
+  /** From the model that step 1 started with. Absent if its weight is 0. */
+  kl?: number;
   /** The share of tokens whose ratio was clipped. */
   clipped: number;
   /** The absolute difference between the trainer's log-probabilities and the engine's. */
@@ -53,13 +55,15 @@ export interface TrainerMetrics {
   tokens: number;
 }
 
-/** One step. Step 0 only validates the base model. */
+/** One step. Step 0 imitates any demonstrations, and validates the model that the other steps start from. */
 export interface StepResult {
   step: number;
-  /** The step that made the weights that this one ends with; 0 for the base model. */
+  /** The step that made the weights that this one ends with; 0 for those that training starts from. */
   checkpoint: number;
   /** Of the rollouts, which came before the update. */
   train?: Score & ExportCounts;
+  /** At step 0, how the demonstrations themselves scored. */
+  demonstrations?: Score;
   /** Absent if no group's rewards differed. */
   trainer?: TrainerMetrics;
   validation?: Score;
@@ -78,9 +82,11 @@ export interface Comparison {
 export interface TrainingResult {
   model: string;
   steps: StepResult[];
-  /** The step that validated best, and the folder of its model: the base model's, if none beat it. */
+  /** The step that validated best, and the folder of its model. */
   best: { step: number; folder: string };
   test: Comparison | null;
+  /** The same comparison, but `base` is the model that had only imitated demonstrations. Absent without them. */
+  sinceDemonstrations?: Comparison;
 }
 
 const isGraded = ({ rollouts }: Group) => rollouts.length > 0;
@@ -89,10 +95,12 @@ const meanOf = ({ rollouts }: Group, field: "score" | "flops") => mean(rollouts.
 export function scoreOf(groups: Group[]): Score {
   const graded = groups.filter(isGraded);
   const rewards = graded.map((group) => meanOf(group, "score"));
+  const costs = graded.map((group) => meanOf(group, "flops"));
   return {
     reward: mean(rewards),
     standardError: standardError(rewards),
-    flops: mean(graded.map((group) => meanOf(group, "flops"))),
+    flops: mean(costs),
+    flopsError: standardError(costs),
     graded: sum(groups.map(({ rollouts }) => rollouts.length)),
     missing: sum(groups.map(({ missing }) => missing.length)),
   };

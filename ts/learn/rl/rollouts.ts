@@ -31,6 +31,8 @@ export interface Sampler extends Pick<RolloutOptions, "settings" | "skill" | "sa
   engine: ContextSource & { info: { cost: ModelCost } };
   concurrency: number;
   defaults: Defaults;
+  /** What stands in for the engine in a rollout of `problem`. */
+  playerOf?(problem: Problem): ContextSource;
 }
 
 /** What to roll out. */
@@ -58,7 +60,7 @@ async function rollOut(problem: Problem, seed: number, folder: string, sampler: 
   if (fs.existsSync(file)) return { ...readJson(file, resultSchema), folder };
   // A record lacks token ids, so a run that was cut off starts again.
   await discard(folder);
-  const trajectory = new Trajectory(sampler.engine, sampler.engine.info.cost);
+  const trajectory = new Trajectory(sampler.playerOf?.(problem) ?? sampler.engine, sampler.engine.info.cost);
   const [strategy, options] = trialOf(problem, sampler, seed);
   const { score, reason = "" } = await runTrial(problem, strategy, folder, {
     ...options,

@@ -106,12 +106,13 @@ export function checkSplits(splits: Splits, { samples }: Recipe): void {
 
 /** It also checks each problem's settings. */
 export function setupOf(base: Base, recipe: Recipe, splits: Splits, sampler: Sampler): Setup {
+  const identify = (problem: Problem) => {
+    const fingerprint = fingerprintOf(problem, ...trialOf(problem, sampler, 0));
+    return problem.demonstration ? [fingerprint, problem.demonstration] : fingerprint;
+  };
   const digests = Object.entries(splits)
     .filter(([, problems]) => problems.length > 0)
-    .map(([use, problems]) => [
-      `${use} tasks, skill or settings`,
-      digestOf(problems.map((problem) => fingerprintOf(problem, ...trialOf(problem, sampler, 0)))),
-    ]);
+    .map(([use, problems]) => [`${use} tasks, skill or settings`, digestOf(problems.map(identify))]);
   const tools = digestOf(sampler.tools ?? []);
   return {
     model: base.name,

@@ -50,7 +50,7 @@ export class TrainingStore {
     return path.join(this.folder, "steps", String(step), ...names);
   }
 
-  /** What the trainer wrote at `step`. */
+  /** What the trainer wrote at `step`. Step 0 has one only if it imitated demonstrations. */
   checkpointOf(step: number): string {
     return this.pathOf(step, "checkpoint");
   }
@@ -77,10 +77,10 @@ export class TrainingStore {
     });
   }
 
-  /** Links `best`, and then removes every other checkpoint before `latest`. */
+  /** Links `best`, and then removes every other checkpoint before `latest`, except that of step 0. */
   keep(best: number, latest: number): void {
     writing(this.folder, () => {
-      if (best > 0) {
+      if (fs.existsSync(this.modelOf(best))) {
         const draft = path.join(this.folder, `${BEST}.new`);
         fs.rmSync(draft, { force: true });
         fs.symlinkSync(path.relative(this.folder, this.modelOf(best)), draft);

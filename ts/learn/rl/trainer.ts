@@ -24,12 +24,14 @@ for name in sys.argv[1:]:
 /** How Python and safetensors, and then `torch.save`, tell of a full disk. */
 const DISK_FULL =
   /No space left on device|quota exceeded|PytorchStreamWriter failed writing|unexpected pos \d+ vs/i;
+/** Otherwise glibc hands each large tensor's pages back, and a third of a step on the CPU goes on page faults. */
+const GLIBC_TUNABLES = `glibc.malloc.mmap_threshold=${2 ** 25}:glibc.malloc.trim_threshold=${2 ** 36}:glibc.malloc.hugetlb=1`;
 /** Of the trainer's output, for an error. */
 const KEPT_CHARACTERS = 4000;
 
 const metricsSchema = z.object({
   loss: z.number(),
-  kl: z.number(),
+  kl: z.number().optional(),
   clipped: z.number(),
   mismatch: z.number(),
   gradientNorm: z.number(),
@@ -46,6 +48,8 @@ export interface GradientStep {
   /** The base model's folder. */
   model: string;
   rollouts: string;
+  /** Whether `rollouts` are demonstrations, to be imitated. */
+  imitates?: boolean;
   /** The `out` of the step before, if there was one. */
   previous?: string;
   /** It appears whole or not at all. */
@@ -101,6 +105,7 @@ function commandOf(step: GradientStep, out: string): string[] {
     out,
     previous,
     ...Object.fromEntries(TRAINER_FIELDS.map((name) => [name, recipe[name]])),
+    ...(step.imitates && { imitate: recipe.demonstrationPasses, learningRate: recipe.demonstrationRate }),
   };
   const flags = Object.entries(values).flatMap(([name, value]) =>
     value === undefined ? [] : `--${name.replace(/[A-Z]/g, "-$&").toLowerCase()}=${value}`,
@@ -112,7 +117,8 @@ function commandOf(step: GradientStep, out: string): string[] {
 
 /** Runs the trainer, which writes into the folder `draft`. */
 async function train(step: GradientStep, draft: string): Promise<void> {
-  const env = { OMP_NUM_THREADS: String(Math.ceil(step.threads / step.processes)), ...process.env };
+  const threads = String(Math.ceil(step.threads / step.processes));
+  const env = { OMP_NUM_THREADS: threads, GLIBC_TUNABLES, ...process.env };
   const { status, output } = await execute(commandOf(step, draft), env, step);
   if (status === 0) return;
   const kept = `The rollouts are kept: repeat the command to try again.\n${output}`;

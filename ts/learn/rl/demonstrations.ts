@@ -1,0 +1,58 @@
+// Plays a problem's demonstration through the agent's loop, so that its tokens are those of a real rollout.
+
+import type { ChatModel, ContextSource } from "../../agent/index.js";
+import { describeCall } from "../../agent/toolkit.js";
+import type { Problem } from "../../eval/problem.js";
+import { ClmError } from "../../support/errors.js";
+import type { Message } from "../../text/chat.js";
+import type { Codec } from "../../text/index.js";
+import { replyTokens } from "../../text/reply-tokens.js";
+import type { Recipe } from "./options.js";
+
+/** The problems whose demonstrations a run with `recipe` begins by imitating. */
+export function demonstratedAmong(train: readonly Problem[], recipe: Recipe): Problem[] {
+  return recipe.demonstrationPasses > 0 ? train.filter(({ demonstration }) => demonstration) : [];
+}
+
+function replyOf(command: string): Message {
+  const call = { name: "bash", arguments: JSON.stringify({ command }) };
+  return {
+    role: "assistant",
+    content: "",
+    tool_calls: [{ id: "c00000000", type: "function", function: call }],
+  };
+}
+
+/** `engine`, made to write the commands of `problem`'s demonstration, one in each reply. */
+export function demonstrating(engine: ContextSource, codec: Codec, problem: Problem): ContextSource {
+  const commands = problem.demonstration ?? [];
+  const fault = (what: string) =>
+    new ClmError(
+      "INVALID_ARGUMENT",
+      `The demonstration of ${problem.task} ${what} Then choose another folder with --out (out).`,
+    );
+  const createContext: ContextSource["createContext"] = (options): ChatModel => {
+    const context = engine.createContext(options);
+    let played = 0;
+    return {
+      info: context.info,
+      plan: context.plan?.bind(context),
+      close: () => context.close?.(),
+      async chat(request) {
+        const command = commands[played++];
+        if (command === undefined) throw fault("has no more commands, and its run has not ended. Add some.");
+        const forceTokens = replyTokens(request, codec.encodeChat(request), replyOf(command), codec);
+        if (forceTokens.length > (request.maxTokens ?? Number.POSITIVE_INFINITY))
+          throw fault(
+            `needs ${forceTokens.length} tokens for command ${played}. Shorten it, or raise reserve.`,
+          );
+        const reply = await context.chat({ ...request, forceTokens });
+        const [call] = reply.message.tool_calls ?? [];
+        if (!call || describeCall(call).trim() !== command.trim())
+          throw fault(`has a command, number ${played}, that this model's calls cannot hold. Reword it.`);
+        return reply;
+      },
+    };
+  };
+  return { info: engine.info, createContext };
+}
