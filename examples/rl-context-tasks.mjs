@@ -47,6 +47,7 @@ const settings = {
   budget: 950,
   reserve: 80,
   steps: 2,
+  subagents: 0,
   reminders: false,
   overflowRetries: null,
   commandSeconds: 5,

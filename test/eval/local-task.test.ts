@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { SNAPSHOT } from "../../ts/agent/workspace/snapshot.js";
 import { loadLocalTasks } from "../../ts/eval/index.js";
-import { lastText } from "../agent/script.js";
+import { FINISH, lastText } from "../agent/script.js";
 import { hasBubblewrap, tempFolder } from "../agent/support.js";
 import { writeTask } from "../learn/evolve-support.js";
 import { attempt } from "./support.js";
@@ -64,6 +64,17 @@ test.skipIf(!hasBubblewrap)(
     expect(score).toBe(0.5);
   },
 );
+
+test("a task's inputs arrive one at a time, and its verifier reads only a completed run's answer", async () => {
+  const config = JSON.stringify({ inputs: ["First.", "Second."], settings: { steps: 2 } });
+  const { problem } = taskWith('wc -c < "$CLM_ANSWER_FILE"', config);
+  const ask = "echo READY_FOR_NEXT_OP";
+  const { score, requests } = await attempt(problem, [ask, `${FINISH}; echo '$(exit)'`]);
+  expect([score, ...requests.map(lastText)]).toEqual([7, expect.stringMatching(/First\.$/), "Second."]);
+  const idle = { role: "assistant", content: "A guess." } as const;
+  expect(await attempt(problem, [idle, idle, idle])).toMatchObject({ score: 0 });
+  expect(() => taskWith("true", '{"inputs": [" "]}')).toThrow(/inputs/);
+});
 
 test("a task's version follows its verifier", () => {
   const [first, same, other] = ["echo 1", "echo 1", "echo 2"].map(

@@ -15,6 +15,7 @@ import { replyFor } from "../agent/script.js";
 import { hasBubblewrap, tempFolder } from "../agent/support.js";
 import { tinyEngine } from "../engine/support.js";
 import { realModel } from "../support/hub.js";
+import { some } from "../support/size.js";
 import { generated, lottery, python, readExport, readLines, spawned } from "./support.js";
 
 const rootMeanSquare = (values: number[]) => Math.sqrt(mean(values.map((value) => value ** 2)));
@@ -196,6 +197,40 @@ describe.skipIf(!python)("the gradient step", { timeout: 600_000 }, () => {
     ]);
     expect(rootMeanSquare(minus(own, trained))).toBeLessThan(rootMeanSquare(minus(own, base)) / 4);
   });
+
+  test.each(some(1, ["llama", "qwen3"] as const))(
+    "segments that share prefixes get the log-probabilities that each has alone, on %s",
+    async (name) => {
+      const engine = await tinyEngine(name);
+      const run = (from: number, length: number) => Array.from({ length }, (_, at) => (from + 7 * at) % 250);
+      const trunk = run(1, 40);
+      // Branches, a twin, one that ends within another, one that shares nothing, and one too long for their pack.
+      const replies = [run(2, 30), [...run(2, 9), ...run(3, 5)], run(2, 30), run(2, 4), run(4, 2020)];
+      const drawn = [...replies.map((reply) => [trunk, reply]), [run(5, 6), run(2, 8)]];
+      const lines = [];
+      for (const [prompt, forceTokens] of drawn) {
+        await using context = engine.createContext();
+        const { logprobs } = await context.complete({
+          prompt: [...prompt, ...forceTokens.slice(0, -30)],
+          forceTokens: forceTokens.slice(-30),
+          logprobs: 0,
+        });
+        const tokens = [...prompt, ...forceTokens];
+        const before = new Array(tokens.length - logprobs.length).fill(0);
+        const mask = [...before, ...logprobs.map(() => 1)];
+        lines.push({
+          version: 1,
+          tokens,
+          mask,
+          advantages: mask,
+          logprobs: [...before, ...logprobs.map(({ logprob }) => logprob)],
+        });
+      }
+      const file = path.join(tempFolder(), "rollouts.jsonl");
+      fs.writeFileSync(file, lines.map((line) => JSON.stringify(line)).join("\n"));
+      await expectParity(engine.info.model, file, lines as ExportedSegment[]);
+    },
+  );
 
   test("two processes match one, on shares that are unequal or empty", async () => {
     const { model: whole, train } = await tinyRollouts("hybrid-2", 5);

@@ -92,6 +92,15 @@ test("rollouts share their prompt, and a folder keeps to one set-up", async () =
   await refused({ engine: shapeless }, /no files to train/);
 });
 
+test("a resumed run keeps the learning rate that it began with, whatever the default", async () => {
+  const out = tempFolder();
+  const args = [...(await smallRun()), "--out", out, "--export-only", "--reserve", "2"];
+  await clm(...args, "--learning-rate", "1e-5");
+  expect((await clm(...args)).code).toBe(0);
+  expect(JSON.parse(fs.readFileSync(path.join(out, "training.json"), "utf8")).learningRate).toBe(1e-5);
+  expect((await clm(...args, "--learning-rate", "3e-4")).stderr).toContain("differs in: learningRate");
+});
+
 test("--export-only needs no Python", async () => {
   const args = [...(await smallRun("echo $RANDOM")), "--out", tempFolder(), "--python", "/no/python"];
   const { code, stdout, stderr } = await clm(...args, "--export-only", "--json");

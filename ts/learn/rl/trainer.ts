@@ -24,8 +24,8 @@ for name in sys.argv[1:]:
 /** How Python and safetensors, and then `torch.save`, tell of a full disk. */
 const DISK_FULL =
   /No space left on device|quota exceeded|PytorchStreamWriter failed writing|unexpected pos \d+ vs/i;
-/** Otherwise glibc hands each large tensor's pages back, and a third of a step on the CPU goes on page faults. */
-const GLIBC_TUNABLES = `glibc.malloc.mmap_threshold=${2 ** 25}:glibc.malloc.trim_threshold=${2 ** 36}:glibc.malloc.hugetlb=1`;
+/** Otherwise glibc hands each large tensor's pages back, and a step on the CPU has to fault them in again. */
+const GLIBC_TUNABLES = `glibc.malloc.mmap_threshold=${2 ** 25}:glibc.malloc.trim_threshold=${2 ** 36}`;
 /** Of the trainer's output, for an error. */
 const KEPT_CHARACTERS = 4000;
 

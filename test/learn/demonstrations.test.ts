@@ -1,0 +1,99 @@
+// Training that begins with demonstrations, on a tiny model whose tokens are bytes.
+
+import fs from "node:fs";
+import path from "node:path";
+import { expect, test } from "vitest";
+import { defaultsOf } from "../../ts/eval/defaults.js";
+import type { Problem } from "../../ts/eval/index.js";
+import { exportRollouts, runTraining } from "../../ts/learn/index.js";
+import { demonstrating } from "../../ts/learn/rl/demonstrations.js";
+import { conclusionsOf } from "../../ts/learn/rl/report.js";
+import { rollOutGroups, segmentsOf } from "../../ts/learn/rl/rollouts.js";
+import { openCheckpoint } from "../../ts/model/index.js";
+import { mean } from "../../ts/support/statistics.js";
+import { loadCodec } from "../../ts/text/index.js";
+import { tempFolder } from "../agent/support.js";
+import { tinyEngine } from "../engine/support.js";
+import { generated, lottery, python, readExport } from "./support.js";
+
+const settings = { wording: 1, steps: 1, reserve: 128, thinking: false } as const;
+
+async function play(demonstration: string[], more: Problem["settings"] = {}) {
+  const engine = await tinyEngine("one-layer");
+  const codec = await loadCodec(await openCheckpoint(engine.info.model));
+  const problems = [lottery("it", { demonstration, settings: { ...settings, ...more } })];
+  const [{ rollouts }] = await rollOutGroups(
+    { problems, size: 1, key: [0], folder: tempFolder() },
+    {
+      ...{ engine, skill: "", sandbox: "none", concurrency: 1, defaults: defaultsOf(undefined) },
+      playerOf: (problem) => demonstrating(engine, codec, problem),
+    },
+  );
+  return rollouts[0];
+}
+
+test.each([false, true])("a demonstration's edit takes effect, with requireTool %s", async (requireTool) => {
+  const rollout = await play(['ctx note "A note."', "true"], { requireTool });
+  const replies = segmentsOf(rollout).map((segment) => segment.replies.map(({ onlyEdits }) => onlyEdits));
+  expect([replies, rollout.hasBadCall]).toEqual([[[true], [false]], false]);
+});
+
+test.each([
+  [["ctx note x"], /demonstration of it has no more commands/],
+  [[`echo ${"x".repeat(128)}`], /needs \d+ tokens for command 1/],
+])("the demonstration %j is refused", async (commands, message) => {
+  await expect(play(commands)).rejects.toThrow(message);
+});
+
+test("an export cannot pass over demonstrations unasked, and a folder keeps to its own", async () => {
+  const options = {
+    engine: await tinyEngine("one-layer"),
+    train: [lottery("it", { demonstration: ["true"] })],
+    settings: { strategy: "base", steps: 1, reserve: 2 },
+    sandbox: "none",
+    out: tempFolder(),
+  } as const;
+  await expect(exportRollouts(options)).rejects.toThrow(/--demonstration-passes 0/);
+  const recipe = { tasksPerStep: 1, groupSize: 2, demonstrationPasses: 0 };
+  expect(await exportRollouts({ ...options, recipe })).toMatchObject({ graded: 2 });
+  const train = [lottery("it", { demonstration: ["false"] })];
+  await expect(exportRollouts({ ...options, recipe, train })).rejects.toThrow(/differs in: train tasks/);
+});
+
+test.skipIf(!python)(
+  "training starts from what it imitated, and tests it apart",
+  { timeout: 600_000 },
+  async () => {
+    const [engine, out] = [await tinyEngine("qwen3"), tempFolder()];
+    const options = {
+      engine,
+      train: [lottery("it", { demonstration: ["true"] })],
+      development: [lottery("another")],
+      test: [lottery("a third")],
+      settings: { ...settings, strategy: "base" },
+      recipe: { tasksPerStep: 1, groupSize: 2, samples: 1, demonstrationPasses: 16, demonstrationRate: 1e-2 },
+      ...{ sandbox: "none", out, python, trainSteps: 1 },
+    } as const;
+    const result = await runTraining(options);
+    expect(result.steps).toMatchObject([{ demonstrations: { graded: 1 } }, { trainer: { kl: 0 } }]);
+    expect(conclusionsOf(result).join("\n")).toMatch(/reward: base .*reward: after demonstrations /s);
+    expect(fs.realpathSync(path.join(out, "best"))).toBe(result.best.folder);
+
+    const [line] = readExport(path.join(out, "steps/0/rollouts.jsonl"));
+    const request = {
+      prompt: line.tokens.slice(0, line.mask.indexOf(1)),
+      forceTokens: generated(line, "tokens"),
+    };
+    await engine.loadWeights(path.join(out, "steps/0/checkpoint/model"));
+    const { logprobs } = await engine.createContext().complete({ ...request, logprobs: 0 });
+    expect(mean(logprobs.map(({ logprob }) => logprob))).toBeGreaterThan(
+      mean(generated(line, "logprobs")) + 1,
+    );
+
+    const tokensIn = (phase: string) =>
+      fs.readFileSync(path.join(out, "steps/0", phase, "0-0/segments.json"), "utf8");
+    expect(tokensIn("base-test")).not.toBe(tokensIn("test"));
+    const { requests } = engine.stats().totals;
+    expect([await runTraining(options), engine.stats().totals.requests]).toEqual([result, requests]);
+  },
+);
