@@ -41,7 +41,7 @@ const PEOPLE = 6;
 const DEMONSTRATIONS = 64;
 const INSTRUCTION = `Read the register, make room, ask for the question, and answer it in one word.
 ctx keep WORD deletes every line without WORD. ctx drop old deletes all. ctx note TEXT adds a note.`;
-// The shortest prompt. The first overflow ends the run.
+// The shortest prompt. The budget has no room for a skill, so give --no-skill. The first overflow ends the run.
 const settings = {
   wording: 1,
   budget: 950,
@@ -81,11 +81,15 @@ function lineOf(person) {
  */
 function demonstrationOf(index, { person, other, fact }) {
   const kept = [person, other, other, null, person, other, other, undefined][index % 8];
+  const ask = "echo READY_FOR_NEXT_OP";
+  // Without an edit, the question overflows the context, and the run ends there.
+  if (kept === undefined) return [ask];
   const edit = kept ? `ctx keep ${kept.name}` : "ctx drop old";
   const note = Math.floor(index / 8) % 2 === index % 2 ? ["ctx note 'I have made room.'"] : [];
   return [
-    ...(kept === undefined ? [] : [edit, ...note]),
-    "echo READY_FOR_NEXT_OP",
+    edit,
+    ...note,
+    ask,
     `echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; echo ${kept?.[fact] ?? "unknown"}`,
   ];
 }

@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 import { defaultsOf } from "../../ts/eval/defaults.js";
 import type { Problem } from "../../ts/eval/index.js";
 import { exportRollouts, runTraining } from "../../ts/learn/index.js";
-import { demonstrating } from "../../ts/learn/rl/demonstrations.js";
+import { checkPlayed, demonstrating } from "../../ts/learn/rl/demonstrations.js";
 import { conclusionsOf } from "../../ts/learn/rl/report.js";
 import { rollOutGroups, segmentsOf } from "../../ts/learn/rl/rollouts.js";
 import { openCheckpoint } from "../../ts/model/index.js";
@@ -22,14 +22,15 @@ async function play(demonstration: string[], more: Problem["settings"] = {}) {
   const engine = await tinyEngine("one-layer");
   const codec = await loadCodec(await openCheckpoint(engine.info.model));
   const problems = [lottery("it", { demonstration, settings: { ...settings, ...more } })];
-  const [{ rollouts }] = await rollOutGroups(
+  const [group] = await rollOutGroups(
     { problems, size: 1, key: [0], folder: tempFolder() },
     {
       ...{ engine, skill: "", sandbox: "none", concurrency: 1, defaults: defaultsOf(undefined) },
       playerOf: (problem) => demonstrating(engine, codec, problem),
     },
   );
-  return rollouts[0];
+  checkPlayed(group);
+  return group.rollouts[0];
 }
 
 test.each([false, true])("a demonstration's edit takes effect, with requireTool %s", async (requireTool) => {
@@ -40,6 +41,7 @@ test.each([false, true])("a demonstration's edit takes effect, with requireTool 
 
 test.each([
   [["ctx note x"], /demonstration of it has no more commands/],
+  [["true", "true"], /ended after 1 of its 2 commands/],
   [[`echo ${"x".repeat(128)}`], /needs \d+ tokens for command 1/],
 ])("the demonstration %j is refused", async (commands, message) => {
   await expect(play(commands)).rejects.toThrow(message);

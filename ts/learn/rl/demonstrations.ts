@@ -8,10 +8,19 @@ import type { Message } from "../../text/chat.js";
 import type { Codec } from "../../text/index.js";
 import { replyTokens } from "../../text/reply-tokens.js";
 import type { Recipe } from "./options.js";
+import type { Group } from "./results.js";
+import { segmentsOf } from "./rollouts.js";
 
 /** The problems whose demonstrations a run with `recipe` begins by imitating. */
 export function demonstratedAmong(train: readonly Problem[], recipe: Recipe): Problem[] {
   return recipe.demonstrationPasses > 0 ? train.filter(({ demonstration }) => demonstration) : [];
+}
+
+function faultOf({ task }: Problem, what: string): ClmError {
+  return new ClmError(
+    "INVALID_ARGUMENT",
+    `The demonstration of ${task} ${what} Then choose another folder with --out (out).`,
+  );
 }
 
 function replyOf(command: string): Message {
@@ -26,11 +35,7 @@ function replyOf(command: string): Message {
 /** `engine`, made to write the commands of `problem`'s demonstration, one in each reply. */
 export function demonstrating(engine: ContextSource, codec: Codec, problem: Problem): ContextSource {
   const commands = problem.demonstration ?? [];
-  const fault = (what: string) =>
-    new ClmError(
-      "INVALID_ARGUMENT",
-      `The demonstration of ${problem.task} ${what} Then choose another folder with --out (out).`,
-    );
+  const fault = (what: string) => faultOf(problem, what);
   const createContext: ContextSource["createContext"] = (options): ChatModel => {
     const context = engine.createContext(options);
     let played = 0;
@@ -55,4 +60,17 @@ export function demonstrating(engine: ContextSource, codec: Codec, problem: Prob
     };
   };
   return { info: engine.info, createContext };
+}
+
+/** Refuses a demonstration whose run ended before its last command, as it does when the context overflows. */
+export function checkPlayed({ problem, rollouts }: Group): void {
+  const commands = problem.demonstration?.length ?? 0;
+  for (const rollout of rollouts) {
+    const played = segmentsOf(rollout).flatMap(({ replies }) => replies).length;
+    if (played < commands)
+      throw faultOf(
+        problem,
+        `ended after ${played} of its ${commands} commands: see the record in ${rollout.folder}. Remove the rest, or make room with a larger budget, more steps or --no-skill.`,
+      );
+  }
 }

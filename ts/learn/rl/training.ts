@@ -9,7 +9,7 @@ import { realPath } from "../../support/paths.js";
 import { Random } from "../../support/random.js";
 import { validate } from "../../support/validate.js";
 import { loadCodec } from "../../text/index.js";
-import { demonstratedAmong, demonstrating } from "./demonstrations.js";
+import { checkPlayed, demonstratedAmong, demonstrating } from "./demonstrations.js";
 import { writeDemonstrations, writeExport } from "./export.js";
 import {
   type Recipe,
@@ -107,6 +107,7 @@ class Training {
     const groups = await this.#rollOut(step, "demonstrations", base.folder, batch, (problem) =>
       demonstrating(options.engine, codec, problem),
     );
+    for (const group of groups) checkPlayed(group);
     const rollouts = this.store.pathOf(step, "rollouts.jsonl");
     writeDemonstrations(rollouts, groups, this.recipe);
     await this.#train(step, { ...trainer, model: base.folder, rollouts, imitates: true });
