@@ -12,29 +12,38 @@ import { rollOutGroups, segmentsOf } from "../../ts/learn/rl/rollouts.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 import { mean } from "../../ts/support/statistics.js";
 import { loadCodec } from "../../ts/text/index.js";
-import { tempFolder } from "../agent/support.js";
+import { hasBubblewrap, tempFolder } from "../agent/support.js";
 import { tinyEngine } from "../engine/support.js";
 import { generated, lottery, python, readExport } from "./support.js";
 
 const settings = { wording: 1, steps: 1, reserve: 128, thinking: false } as const;
 
-async function play(demonstration: string[], more: Problem["settings"] = {}) {
+/** Plays the demonstration `size` times, one after another, on one engine. */
+async function play(demonstration: string[], more: Problem["settings"] = {}, size = 1) {
   const engine = await tinyEngine("one-layer");
   const codec = await loadCodec(await openCheckpoint(engine.info.model));
   const problems = [lottery("it", { demonstration, settings: { ...settings, ...more } })];
   const [group] = await rollOutGroups(
-    { problems, size: 1, key: [0], folder: tempFolder() },
+    { problems, size, key: [0], folder: tempFolder() },
     {
-      ...{ engine, skill: "", sandbox: "none", concurrency: 1, defaults: defaultsOf(undefined) },
+      ...{ engine, codec, skill: "", concurrency: 1, defaults: defaultsOf(undefined) },
+      sandbox: size > 1 ? "bubblewrap" : "none",
       playerOf: (problem) => demonstrating(engine, codec, problem),
     },
   );
   checkPlayed(group);
-  return group.rollouts[0];
+  return group.rollouts;
 }
 
+// Without a sandbox, each rollout's prompt names a path of its own.
+test.skipIf(!hasBubblewrap)("an edit's receipt does not depend on what other rollouts cached", async () => {
+  const [first, second] = (await play(['ctx note "A note."', "true"], {}, 2)).map(segmentsOf);
+  expect(first).toHaveLength(2);
+  expect(second.map(({ tokens }) => tokens)).toEqual(first.map(({ tokens }) => tokens));
+});
+
 test.each([false, true])("a demonstration's edit takes effect, with requireTool %s", async (requireTool) => {
-  const rollout = await play(['ctx note "A note."', "true"], { requireTool });
+  const [rollout] = await play(['ctx note "A note."', "true"], { requireTool });
   const replies = segmentsOf(rollout).map((segment) => segment.replies.map(({ onlyEdits }) => onlyEdits));
   expect([replies, rollout.hasBadCall]).toEqual([[[true], [false]], false]);
 });

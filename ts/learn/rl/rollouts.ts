@@ -15,6 +15,7 @@ import { abortError, ClmError } from "../../support/errors.js";
 import { Random } from "../../support/random.js";
 import { Stopper } from "../../support/signals.js";
 import { mapConcurrently } from "../../support/statistics.js";
+import type { Codec } from "../../text/index.js";
 import { FIXED_SETTINGS, type RolloutOptions } from "./options.js";
 import type { Group, Rollout } from "./results.js";
 import { type Segment, Trajectory } from "./trajectory.js";
@@ -31,6 +32,8 @@ export interface Sampler extends Pick<RolloutOptions, "settings" | "skill" | "sa
   engine: ContextSource & { info: { cost: ModelCost } };
   concurrency: number;
   defaults: Defaults;
+  /** The engine's, if it can plan. */
+  codec?: Codec;
   /** What stands in for the engine in a rollout of `problem`. */
   playerOf?(problem: Problem): ContextSource;
 }
@@ -60,7 +63,8 @@ async function rollOut(problem: Problem, seed: number, folder: string, sampler: 
   if (fs.existsSync(file)) return { ...readJson(file, resultSchema), folder };
   // A record lacks token ids, so a run that was cut off starts again.
   await discard(folder);
-  const trajectory = new Trajectory(sampler.playerOf?.(problem) ?? sampler.engine, sampler.engine.info.cost);
+  const { engine, codec, playerOf } = sampler;
+  const trajectory = new Trajectory(playerOf?.(problem) ?? engine, engine.info.cost, codec);
   const [strategy, options] = trialOf(problem, sampler, seed);
   const { score, reason = "" } = await runTrial(problem, strategy, folder, {
     ...options,

@@ -8,7 +8,7 @@ import { ClmError } from "../../support/errors.js";
 import { realPath } from "../../support/paths.js";
 import { Random } from "../../support/random.js";
 import { validate } from "../../support/validate.js";
-import { loadCodec } from "../../text/index.js";
+import { type Codec, loadCodec } from "../../text/index.js";
 import { checkPlayed, demonstratedAmong, demonstrating } from "./demonstrations.js";
 import { writeDemonstrations, writeExport } from "./export.js";
 import {
@@ -61,7 +61,7 @@ class Training {
   #loaded: string | null = null;
 
   private constructor(
-    private readonly options: RolloutOptions & Sampler,
+    private readonly options: RolloutOptions & Sampler & { codec: Codec },
     private readonly recipe: Recipe,
     private readonly base: Base,
     private readonly demonstrated: Problem[],
@@ -75,7 +75,8 @@ class Training {
     checkSplits(splits, recipe);
     const base = await findBase(options.engine.info, out, options.signal);
     const { info } = options.engine;
-    const sampler = { ...options, defaults: defaultsOf(manifest?.defaults, info) };
+    const codec = await loadCodec(await openCheckpoint(base.folder, { weights: false }));
+    const sampler = { ...options, codec, defaults: defaultsOf(manifest?.defaults, info) };
     const setup = setupOf(base, recipe, splits, sampler);
     return new Training(
       sampler,
@@ -102,10 +103,9 @@ class Training {
     const [step, checkpoint] = [0, 0];
     const { base, demonstrated: problems, options } = this;
     if (problems.length === 0) return { step, checkpoint };
-    const codec = await loadCodec(await openCheckpoint(base.folder, { weights: false }));
     const batch = { problems, size: 1, key: [this.recipe.seed, "demonstrations"] };
     const groups = await this.#rollOut(step, "demonstrations", base.folder, batch, (problem) =>
-      demonstrating(options.engine, codec, problem),
+      demonstrating(options.engine, options.codec, problem),
     );
     for (const group of groups) checkPlayed(group);
     const rollouts = this.store.pathOf(step, "rollouts.jsonl");

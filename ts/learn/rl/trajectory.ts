@@ -4,7 +4,8 @@ import type { AgentEvent, ChatModel, ChatReply, ContextSource } from "../../agen
 import { commonLength } from "../../cache/reuse/diff.js";
 import { type ModelCost, turnFlops } from "../../model/cost.js";
 import { ClmError } from "../../support/errors.js";
-import type { ChatResult } from "../../text/chat.js";
+import type { ChatPrompt, ChatResult, PromptUsage } from "../../text/chat.js";
+import type { Codec } from "../../text/index.js";
 
 /** The tokens that one call generated. */
 export interface Reply {
@@ -52,12 +53,14 @@ export class Trajectory {
   constructor(
     source: ContextSource,
     private readonly cost: ModelCost,
+    private readonly codec?: Codec,
   ) {
     const createContext = (): ChatModel => {
       const context = unconstrained(source.createContext({ reuse: "exact", namespace: NAMESPACE }));
+      const { plan } = context;
       return {
         info: context.info,
-        plan: context.plan?.bind(context),
+        plan: plan && (async (prompt) => this.#alone(prompt, await plan(prompt))),
         close: () => context.close?.(),
         // A checkpoint's own top-k would make the sampled distribution differ from the trained one.
         chat: async (request) => this.#add(await context.chat({ ...request, topK: 0, minP: 0, logprobs: 0 })),
@@ -81,6 +84,13 @@ export class Trajectory {
       acting.hasEdited ||= event.edit?.outcome === "applied";
       acting.reply.onlyEdits = acting.isSilent && acting.hasEdited;
     }
+  }
+
+  /** An edit's receipt tells the model what it will recompute. That must not depend on what other rollouts cached. */
+  #alone(prompt: ChatPrompt, usage: PromptUsage): PromptUsage {
+    if (!this.codec) return usage;
+    const prefixTokens = commonLength(this.#tokens, this.codec.encodeChat(prompt).ids);
+    return { ...usage, prefixTokens, computedTokens: usage.promptTokens - prefixTokens };
   }
 
   #add(result: ChatReply & Pick<ChatResult, "promptIds" | "tokens" | "logprobs">): ChatReply {
