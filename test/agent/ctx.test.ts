@@ -4,9 +4,10 @@ import path from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Meter } from "../../ts/agent/context/meter.js";
+import { resumeRun } from "../../ts/agent/index.js";
 import { quote } from "../../ts/support/quote.js";
 import { sized } from "../support/size.js";
-import { lastText, writeContext } from "./script.js";
+import { lastText, scripted, writeContext } from "./script.js";
 import { expectLegal, hasBubblewrap, only, play, printTokens, tempFolder } from "./support.js";
 
 const THREE = ["echo one", "echo two", "echo three"];
@@ -87,6 +88,21 @@ test("keep takes a whole word from the task though no line has it yet", async ()
     ["no line has", "no line has", "[edit 1 applied"].map((text) => expect.stringContaining(text)),
   );
   expect(JSON.stringify(requests[4].messages.slice(2))).not.toContain("fine");
+});
+
+test("keep takes a word from the user's latest message, which it has dropped", async () => {
+  const out = tempFolder();
+  await play([], { out });
+  const model = scripted(["ctx drop old", "ctx keep WARN"]);
+  await resumeRun({ out, model, sandbox: "none", message: "Now count the lines with WARN." });
+  expect(lastText(model.requests[2])).toMatch(/^\[edit 2 applied/);
+});
+
+test("keep makes no note of a reminder", async () => {
+  const moves = [`echo 'urgent: a'; ${printTokens(2400)}`, "ctx keep urgent"];
+  const { seen, requests } = await play(moves, { budget: 4096, reserve: 96 });
+  expect(seen[0]).toContain("[urgent: only");
+  expect(requests[2].messages[2].content).toBe("[notes, written by you]\nurgent: a");
 });
 
 test("keep does not find a word in the advice to keep it", async () => {

@@ -1,9 +1,9 @@
 import fs from "node:fs";
 import { describe, expect, test } from "vitest";
-import { readRecord, resumeRun, STRATEGY_NAMES, toAtif } from "../../ts/agent/index.js";
+import { type AgentEvent, readRecord, resumeRun, STRATEGY_NAMES, toAtif } from "../../ts/agent/index.js";
 import { timelinesOf } from "../../ts/report/timeline.js";
 import { textOf } from "../../ts/text/chat.js";
-import { FINISH, lastText, scripted } from "./script.js";
+import { FINISH, lastText, replyFor, scripted } from "./script.js";
 import { expectLegal, only, play, printTokens, tempFolder } from "./support.js";
 
 const READY = "echo READY_FOR_NEXT_OP";
@@ -199,6 +199,74 @@ describe("a guided run", () => {
     const { seen } = await play(moves, { inputs: ["first", "last"], guided: true });
     const recap = "The task:\nThe task.\n\nWhat you found:\nIt is 4.\n\n";
     expect(seen.slice(0, 3).map((text) => text.includes(recap))).toEqual([true, isChecked, false]);
+  });
+
+  test.each([
+    [["true", "true"], 1],
+    [["true", "echo 4"], 0],
+    [[FINISH, "true"], 0],
+  ])("recaps at most once for the reply %j", async (reply, count) => {
+    const { events } = await play([reply], { inputs: ["last"], guided: true });
+    expect(only(events, "result").filter(({ footer }) => footer.includes("The task."))).toHaveLength(count);
+  });
+
+  test("recaps the notes as an edit has left them", async () => {
+    const moves = [`ctx note 'It is 4.'; ${READY}`, "ctx drop 1-99; ctx note 'It is 5.'"];
+    const { seen } = await play(moves, { inputs: ["first", "last"], guided: true });
+    expect(seen[1]).toContain("What you found:\nIt is 5.\n\n");
+  });
+
+  test("recaps the newest state under mem1", async () => {
+    const saying = (content: string, command: string) => ({ ...replyFor(command).message, content });
+    const moves = [saying("<state>1</state>", READY), READY, saying("<state>2</state>", READY)];
+    const options = { inputs: [...inputs, "last"], guided: true, strategy: "mem1" } as const;
+    const { seen } = await play([...moves, saying("<state>3</state>", "true")], options);
+    expect(seen.slice(2).map((text) => /What you found:\n(.*)\n\n/.exec(text)?.[1])).toEqual([
+      "<state>2</state>",
+      "<state>3</state>",
+    ]);
+  });
+
+  test.each([
+    ["has ended", "end", ["true"]],
+    ["has inputs left", "input", [READY, "true"]],
+    ["has a call waiting", "command", ["true"]],
+  ])("recaps no first task after a new message to a run that %s", async (_, stopsAt, moves) => {
+    const [out, stop] = [tempFolder(), new AbortController()];
+    const live = { out, inputs: ["first", "last"] };
+    const onEvent = (event) => event.type === stopsAt && event.command !== READY && stop.abort();
+    await play([READY, ["true", "true"]], { ...live, guided: true, onEvent, signal: stop.signal });
+    const after: AgentEvent[] = [];
+    const { agents } = await resumeRun({
+      ...live,
+      model: scripted(moves),
+      sandbox: "none",
+      message: "Undo that.",
+      onEvent: (event) => void after.push(event),
+    });
+    expect(agents[0].status).toBe("completed");
+    expect(JSON.stringify(after)).not.toContain("The task.");
+  });
+
+  test("keeps no line of a recap, which would count each fact again", async () => {
+    const append = `echo 'FACT 3' >> "$LIVE_CTX"`;
+    const { requests } = await play([`ctx keep FACT; ${READY}`, "true", `${append}; ctx keep FACT`], {
+      task: "Add up each FACT.",
+      inputs: ["FACT 1", "The task:\nFACT 1\nFACT 2"],
+      guided: true,
+    });
+    expect(textOf(requests[3].messages[2]).match(/.*FACT.*/g)).toEqual([1, 1, 2, 3].map((n) => `FACT ${n}`));
+  });
+
+  test.each(["Error", "bash"])("keeps none of its own orders for the word %s", async (word) => {
+    const long = ["a", `${word} 1\n${words(1400)}`, words(1400)];
+    const { requests, seen } = await play(["true", READY, READY, `ctx keep ${word}`], {
+      inputs: long,
+      guided: true,
+      ...SMALL,
+    });
+    expect(seen[2]).toContain("your context is full");
+    expect(requests[4].messages[2].content).toBe(`[notes, written by you]\n${word} 1`);
   });
 
   test("leaves out a recap that would crowd the context", async () => {

@@ -27,7 +27,6 @@ export async function planFooter(
   news: readonly string[],
 ): Promise<Pick<ResultEvent, "footer" | "size" | "isInputHeld">> {
   const { run, state } = scope;
-  const isLastCall = state.running[0].message.tool_calls?.at(-1) === state.nextCall;
   const stepsLeft = Math.min(state.left.steps - Number(state.costsStep(output, edit)), state.left.calls);
   const isNumbered = run.strategy.hasContextFile && EDITIONS[run.settings.wording].numbersTurns;
   const number = isNumbered ? `[turn ${state.resultTurn(output, "").id}] ` : "";
@@ -36,7 +35,7 @@ export async function planFooter(
       edit && receipt(edit),
       ...news,
       advice,
-      isLastCall && countdown(stepsLeft),
+      state.isLastCall && countdown(stepsLeft),
       number + gauge(size, state.limit),
     ]
       .filter(Boolean)

@@ -4,11 +4,11 @@ import { textOf } from "../../text/chat.js";
 import { describeCall, isNote, ownCallId, type Turn } from "../context/turns.js";
 import type { Output } from "../record/events.js";
 import type { AgentState } from "../record/state.js";
-import { FINISH_MARKER, READY_MARKER } from "./markers.js";
+import { READY_MARKER } from "./markers.js";
 import { heldInputNote } from "./notices.js";
+import { ASK, LAST_INPUT, ORDERS, RECAP_START } from "./orders.js";
 import type { AgentScope } from "./scope.js";
 
-const ASK = `echo ${READY_MARKER}`;
 const KEEP = /^ctx keep ["']?([\p{L}\p{N}_:.-]{1,40})/u;
 /** How bash exits from a command that it cannot parse. */
 const SYNTAX_ERROR = 2;
@@ -30,15 +30,16 @@ export const OPENING: Turn[] = [
 
 /** The end of an input, after which `left` more are to come. The last may have a `recap`. */
 export function afterInput(left: number, recap: string): string {
-  return left > 0
-    ? `\n\nDo what this asks for, if anything. Then call bash with: ${ASK}`
-    : `\n\nThat was the last operation. ${recap}Before you finish, use what you found to do the task in the workspace now, in one bash command.`;
+  return `\n\n${left > 0 ? ORDERS.afterInput : LAST_INPUT + recap + ORDERS.afterLastInput}`;
 }
 
-/** The task and the model's notes once more. Where they stand, far above, it does not use them. */
-function recapOf({ task, turns }: AgentState): string {
-  const notes = turns.filter(isNote).map(({ message }) => textOf(message).trim());
-  return `The task:\n${task}\n\n${notes.length > 0 ? `What you found:\n${notes.join("\n")}\n\n` : ""}`;
+/** The task and the model's notes in `turns` once more. Where they stand, far above, it does not use them. */
+function recapOf({ run, state }: AgentScope, turns: readonly Turn[]): string {
+  // It would send the model back from the user's new message to the first task.
+  if (state.latestMessage !== undefined) return "";
+  const notes =
+    run.strategy.notes?.(turns) ?? turns.filter(isNote).map(({ message }) => textOf(message).trim());
+  return `${RECAP_START}\n${state.task}\n\n${notes.length > 0 ? `What you found:\n${notes.join("\n")}\n\n` : ""}`;
 }
 
 /** The `text` with a recap, if the `context` that it makes keeps at least half of the room that it has without one. */
@@ -47,7 +48,8 @@ export async function withRecap(
   text: (recap: string) => string,
   context: (text: string) => Turn[],
 ): Promise<string> {
-  const [plain, full] = [text(""), text(recapOf(scope.state))];
+  const plain = text("");
+  const full = text(recapOf(scope, context(plain)));
   if (full === plain) return plain;
   const roomAfter = async (said: string) => scope.state.limit - (await scope.measure(context(said))).tokens;
   return 2 * (await roomAfter(full)) >= (await roomAfter(plain)) ? full : plain;
@@ -71,12 +73,12 @@ function roomOrder({ run, state }: AgentScope, output: Output): string {
   const word = echoed ?? misquoted ?? keptWord(state.turns);
   return word
     ? `Error: ${echoed ? "echo does not make room" : "your context is full"}. Call bash now with {"command": "ctx keep ${word}"}`
-    : "Error: your context is full. Call bash now with ctx keep, followed by the word that marks the lines which matter to the task.";
+    : ORDERS.makeRoom;
 }
 
-/** Whether `output` is of the first reply to the last input, and shows no sign that it did the task. */
-function isDoubtful({ turns }: AgentState, { text, exitCode }: Output): boolean {
-  return turns.at(-1)?.role === "user" && (text === "" || exitCode !== 0);
+/** Whether `output` ends the first reply to an input or a notice, and shows no sign that it did the task. */
+function isDoubtful({ turns, isLastCall, answer }: AgentState, { text, exitCode }: Output): boolean {
+  return turns.at(-1)?.role === "user" && isLastCall && answer === null && (text === "" || exitCode !== 0);
 }
 
 /**
@@ -91,8 +93,6 @@ export function afterResult(
 ): string {
   if (isFull) return `\n\n${roomOrder(scope, output)}`;
   if (asks || output.answer !== undefined) return "";
-  if (left > 0) return `\n\nTo go on, call bash with: ${ASK}`;
-  return recap && isDoubtful(scope.state, output)
-    ? `\n\n${recap}If all of this is done, finish with echo ${FINISH_MARKER}. If any of it is not done yet, do it now, in one bash command.`
-    : `\n\nThere are no more operations. When the task is done, call bash with echo ${FINISH_MARKER}; echo followed by the answer itself.`;
+  if (left > 0) return `\n\n${ORDERS.goOn}`;
+  return `\n\n${recap && isDoubtful(scope.state, output) ? recap + ORDERS.check : ORDERS.finish}`;
 }

@@ -61,6 +61,8 @@ export interface Strategy {
   tools?: StrategyTool[];
   /** Called once before each model call. Gives the turns to go on with, or null for no change. */
   rewrite?(scope: AgentScope): Promise<Turn[] | null> | Turn[] | null;
+  /** What the model has written in `turns` to remember it, where that is not in turns of its own. */
+  notes?(turns: readonly Turn[]): string[];
   /** What the model is shown of an input. */
   receive?(text: string, scope: AgentScope): string;
   /** Runs a command of the model's through `bash`. */

@@ -111,6 +111,12 @@ export class AgentState implements KnownTurns {
     return textOf(this.start.pinned[1]);
   }
 
+  /** The user's newest message after the task, even if it still waits for a reply's calls to end. */
+  get latestMessage(): string | undefined {
+    const waiting = this.waiting.findLast(({ text }) => text !== undefined);
+    return waiting?.text ?? (this.#latest ? textOf(this.#latest.message) : undefined);
+  }
+
   /** An agent that has not ended counts as aborted. */
   get status(): AgentStatus {
     return this.end?.status ?? "aborted";
@@ -130,6 +136,11 @@ export class AgentState implements KnownTurns {
   /** The first call of the running reply that has no result yet. */
   get nextCall(): ToolCall | undefined {
     return this.running[0]?.message.tool_calls?.[this.running.length - 1];
+  }
+
+  /** Whether `nextCall` is the last of its reply. */
+  get isLastCall(): boolean {
+    return this.running[0]?.message.tool_calls?.length === this.running.length;
   }
 
   /** A model that called no tool is made to: once, or for good if it has twice in a row chosen not to. */

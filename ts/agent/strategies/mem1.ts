@@ -11,6 +11,7 @@ function stateIn({ message }: Turn): string | undefined {
 export const mem1: Strategy = {
   explain: () => `# You remember one state
 Begin every reply with <state>all that you need to go on</state>, then call a tool. You will next see only the task, that reply, its result and any new message. A reply without a state keeps the old one. Files stay as they are. ${LIMIT_RULE}`,
+  notes: (turns) => turns.flatMap((turn) => stateIn(turn) ?? []).slice(-1),
   rewrite({ state: { turns, nextId } }) {
     const last = turns.findLastIndex(({ role }) => role === "assistant");
     if (last <= 0) return null;

@@ -99,9 +99,9 @@ async function execute(
   const command = String(args.command);
   if (run.strategy.shell) return run.strategy.shell(command, bash, scope);
   if (!run.strategy.hasContextFile) return bash(command);
-  return bash(
-    run.settings.ctx ? withCtx(watched(command, exchange), state.task, exchange) : watched(command, exchange),
-  );
+  const script = watched(command, exchange);
+  const task = `${state.task}\n${state.latestMessage ?? ""}`;
+  return bash(run.settings.ctx ? withCtx(script, task, exchange) : script);
 }
 
 /** Runs `call`. Whatever is wrong with it is its output, for the model to read. */

@@ -2,12 +2,13 @@
 
 import { quote } from "../../support/quote.js";
 import type { Exchange } from "../context/exchange.js";
+import { LAST_INPUT, ORDERS, RECAP_START } from "../loop/orders.js";
 
 const PROGRAM_FILE = "ctx";
 /** A copy of the last file that `ctx` wrote, which is whole whatever fails afterwards. */
 const COPY = ".ctx-wrote";
 const LOCK = ".ctx-lock";
-/** The task, which the context file does not hold. */
+/** The task and the user's latest message, which the model sees whatever the context file holds. */
 const TASK = ".ctx-task";
 
 /**
@@ -87,11 +88,26 @@ set_line() {
 keep_line() {
   [[ $id && @{dropped[id]} ]] || { [[ $drops_old ]] && ! is_note; } || printf '%s\n' "$line"
 }
-# The model's replies are passed over, since its earlier commands hold the word too. So are the orders to run
-# this command, the gauges and the receipts in results: in a note they would stay, though no longer true.
+# Whether the line is an order of a guided run, or in a recap, whose lines the task and the notes have already.
+orders=(${Object.values(ORDERS).map(quote).join(" ")})
+last_input=${quote(LAST_INPUT)} recap_start=${quote(RECAP_START)}
+is_guidance() {
+  local order
+  [[ $first ]] && in_recap= past_gauge=
+  [[ $line == "[turn $id] [context: "* ]] && past_gauge=1
+  [[ $role == user && $line == "$last_input$recap_start" || $past_gauge && $line == "$recap_start" ]] && in_recap=1
+  for order in "@{orders[@]}"; do
+    [[ $line == "$order" || $line == "$last_input$order" ]] && { in_recap=; return 0; }
+  done
+  [[ $in_recap ]]
+}
+# The model's replies are passed over, since its earlier commands hold the word too. So are the orders to make
+# room, the gauges and the receipts in results: in a note they would stay, though no longer true.
 matches=()
 notice='(^|: "?)ctx keep |^\[turn [0-9]+\] \[context: |^\[context: ~|^\[edit ([0-9]+ applied|refused|changed nothing):'
+notice+='|^\[(urgent: only [0-9]+ tokens|Your context is over [0-9]+%|No room for the next operation)'
 find_word() {
+  is_guidance && return
   [[ ! $first && $role != assistant && $line == *"$word"* ]] || return
   [[ $role == tool && $line =~ $notice ]] && return
   [[ $line == *"$phrase"* ]] && found=1
@@ -109,7 +125,7 @@ take_lock() {
   until (set -C; : > "$lock") 2> /dev/null; do (( SECONDS - began < 10 )) || fail "cannot take $lock"; sleep 0.02; done
   trap 'rm -f "$lock"' EXIT
 }
-label= drops_old= may_be_empty= dropped=()
+label= in_recap= past_gauge= drops_old= may_be_empty= dropped=()
 action=$1; shift
 [[ $# == 1 && $1 =~ ^(-h|--help)$ ]] && fail "usage: $usage"
 case $action in
