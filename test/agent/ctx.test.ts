@@ -187,6 +187,7 @@ test("no applied edit makes the next request larger than its receipt says, apart
     fc.constantFrom(
       `sed -i '/CTX_CALL/d' $LIVE_CTX`,
       "tac $LIVE_CTX > t; cp t $LIVE_CTX",
+      "ctx keep a",
       "echo '[[CTX_UNDO 1]]' > $LIVE_CTX",
     ),
   );
