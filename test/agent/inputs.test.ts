@@ -216,6 +216,12 @@ describe("a guided run", () => {
     expect(seen[1]).toContain("What you found:\nIt is 5.\n\n");
   });
 
+  test("counts a recap in the gauge", async () => {
+    const { events, seen } = await play(["true"], { task: words(600), inputs: ["last"], guided: true });
+    const shown = Number(/context: ~(\d+)/.exec(seen[0])?.[1]);
+    expect(Math.abs(only(events, "reply")[1].usage.promptTokens - shown)).toBeLessThan(5);
+  });
+
   test("recaps the newest state under mem1", async () => {
     const saying = (content: string, command: string) => ({ ...replyFor(command).message, content });
     const moves = [saying("<state>1</state>", READY), READY, saying("<state>2</state>", READY)];

@@ -4,7 +4,7 @@ import { workableSize } from "../context/overflow.js";
 import { applyPatch } from "../context/patch.js";
 import { EDITIONS } from "../editions.js";
 import type { Edit, Output, ResultEvent } from "../record/events.js";
-import { afterResult, withRecap } from "./guidance.js";
+import { afterResult, recapFor } from "./guidance.js";
 import { inputsLeft, isGuided, mustHoldInput } from "./inputs.js";
 import { countdown, gauge, heldInputNote, receipt, reminder } from "./notices.js";
 import type { AgentScope } from "./scope.js";
@@ -47,11 +47,17 @@ export async function planFooter(
   const advice = reminderAt(scope, size, edit);
   // An input comes after the reply's last call, so a later call can take the room that an earlier one found.
   const asks = Boolean(output.ready) || state.isReady;
-  const footerIf = (isFull: boolean, recap = "") =>
+  const footerIf = (isFull: boolean, recap = "", shown = size) =>
     isGuided(scope)
-      ? linesWith(advice, size) + afterResult(scope, output, { left: inputsLeft(scope), asks, isFull }, recap)
+      ? linesWith(advice, shown) +
+        afterResult(scope, output, { left: inputsLeft(scope), asks, isFull }, recap)
       : linesWith(isFull ? heldInputNote(run.settings) : advice, size);
   const isFull = (asks || isGuided(scope)) && (await mustHoldInput(scope, contextWith(footerIf(false))));
-  const footer = await withRecap(scope, (recap) => footerIf(isFull, recap), contextWith);
-  return { footer, size, ...(isFull && asks && { isInputHeld: true }) };
+  const recap = await recapFor(scope, (recap) => contextWith(footerIf(isFull, recap)));
+  const whole = recap ? (await scope.measure(contextWith(footerIf(isFull, recap)))).tokens : size;
+  return {
+    footer: footerIf(isFull, recap, whole),
+    size: whole,
+    ...(isFull && asks && { isInputHeld: true }),
+  };
 }

@@ -1,5 +1,6 @@
 // What a guided run says. A small model does what it last read or last did, so each message ends with the next move.
 
+import { isDeepStrictEqual } from "node:util";
 import { textOf } from "../../text/chat.js";
 import { describeCall, isNote, ownCallId, type Turn } from "../context/turns.js";
 import type { Output } from "../record/events.js";
@@ -42,17 +43,14 @@ function recapOf({ run, state }: AgentScope, turns: readonly Turn[]): string {
   return `${RECAP_START}\n${state.task}\n\n${notes.length > 0 ? `What you found:\n${notes.join("\n")}\n\n` : ""}`;
 }
 
-/** The `text` with a recap, if the `context` that it makes keeps at least half of the room that it has without one. */
-export async function withRecap(
-  scope: AgentScope,
-  text: (recap: string) => string,
-  context: (text: string) => Turn[],
-): Promise<string> {
-  const plain = text("");
-  const full = text(recapOf(scope, context(plain)));
-  if (full === plain) return plain;
-  const roomAfter = async (said: string) => scope.state.limit - (await scope.measure(context(said))).tokens;
-  return 2 * (await roomAfter(full)) >= (await roomAfter(plain)) ? full : plain;
+/** The recap, if the `context` has a place for it and keeps at least half of the room that it has without. Else "". */
+export async function recapFor(scope: AgentScope, context: (recap: string) => Turn[]): Promise<string> {
+  const plain = context("");
+  const recap = recapOf(scope, plain);
+  const full = context(recap);
+  if (isDeepStrictEqual(full.at(-1), plain.at(-1))) return "";
+  const roomIn = async (turns: Turn[]) => scope.state.limit - (await scope.measure(turns)).tokens;
+  return 2 * (await roomIn(full)) >= (await roomIn(plain)) ? recap : "";
 }
 
 /** The word that the first call of `turns` gives to `ctx keep`, if it is such a call. */
