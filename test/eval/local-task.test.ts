@@ -85,7 +85,7 @@ test("a task's version follows its verifier", () => {
 
 test("a folder that is no task, or has bad settings, is refused", () => {
   expect(() => loadLocalTasks(tempFolder())).toThrow(/instruction\.md/);
-  expect(() => taskWith("true", '{"settings": {"stepz": 1}}')).toThrow(/stepz/);
+  expect(() => taskWith("true", '{"settings": {"stepz": 1}}')).toThrow(/task\.json: .*stepz/);
 });
 
 test.skipIf(!hasBubblewrap)(

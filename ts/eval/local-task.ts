@@ -84,6 +84,17 @@ function digestOf(folders: string[]): string {
   return hash.digest("hex");
 }
 
+/** Among many tasks, an error must say whose settings are at fault. */
+function checkSettings(settings: SettingsInput, file: string): SettingsInput {
+  try {
+    resolveSettings(settings);
+    return settings;
+  } catch (cause) {
+    if (!(cause instanceof ClmError)) throw cause;
+    throw new ClmError(cause.code, `In the settings of ${file}: ${cause.message}`, { cause });
+  }
+}
+
 function readTask(folder: string, seeds: readonly number[]): Problem[] {
   const [files, verifier, configFile] = ["files", "verifier", "task.json"].map((name) =>
     path.join(folder, name),
@@ -91,8 +102,7 @@ function readTask(folder: string, seeds: readonly number[]): Problem[] {
   const instruction = checkTask(readTextFile(path.join(folder, "instruction.md"), "instruction"));
   const script = readTextFile(path.join(verifier, "verify.sh"), "verifier");
   const config = fs.existsSync(configFile) ? readJson(configFile, configSchema) : configSchema.parse({});
-  const settings: SettingsInput = config.settings;
-  resolveSettings(settings);
+  const settings = checkSettings(config.settings, configFile);
   const version = digestOf([files, verifier]);
   return seeds.map((seed) => ({
     source: "local",
