@@ -144,7 +144,7 @@ def inner_name(stored: str) -> str:
 
 
 def apply_adapted(layer: LoraLayer, rows: Tensor) -> Tensor:
-    """A linear layer and its adapter, in the precision of `rows`. peft would copy them all to float32 and back."""
+    """A linear layer and its adapter, in the precision of `rows`. peft would go to float32 and back."""
     result = layer.base_layer(rows)
     if layer.disable_adapters:
         return result
@@ -200,8 +200,8 @@ def packs_of(segments: list[Segment], shares_prefixes: bool) -> list[Pack]:
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     """Causal attention of the last rows of one sequence."""
     (_, heads, rows, width), (_, groups, length, _) = query.shape, key.shape
-    if query.is_cpu and length <= LONG_SEGMENT:
-        # In bfloat16, plain products are three times as fast as the fused kernel. They hold every score at once.
+    if query.is_cpu and query.dtype == torch.bfloat16 and length <= LONG_SEGMENT:
+        # Here plain products are three times as fast as the fused kernel. They hold every score at once.
         unseen = query.new_full((rows, length), -torch.inf).triu(length - rows + 1).repeat(heads // groups, 1)
         scores = torch.baddbmm(unseen, query.reshape(groups, -1, width), key[0].mT, alpha=scale)
         return (scores.softmax(-1) @ value[0]).view(query.shape)
@@ -294,7 +294,7 @@ def batches_of(segments: list[Segment], args: argparse.Namespace) -> list[list[S
     """The segments of each update."""
     if not args.imitate:
         return [segments[first :: args.updates] for first in range(min(args.updates, len(segments)))]
-    runs = [list(own) for _, own in groupby(segments, lambda segment: segment.rollout)]
+    runs = [list(own) for _, own in groupby(segments, lambda segment: segment.rollout or id(segment))]
     chance = random.Random(args.seed)
     order = [run for _ in range(args.imitate) for run in chance.sample(runs, len(runs))]
     return [sum(order[at : at + IMITATED_AT_ONCE], []) for at in range(0, len(order), IMITATED_AT_ONCE)]
