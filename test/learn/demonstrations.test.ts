@@ -3,11 +3,13 @@
 import fs from "node:fs";
 import path from "node:path";
 import { expect, test } from "vitest";
+import { tinyCheckpoint } from "../../bench/support/tiny-checkpoints.js";
 import { defaultsOf } from "../../ts/eval/defaults.js";
 import type { Problem } from "../../ts/eval/index.js";
 import { exportRollouts, runTraining } from "../../ts/learn/index.js";
-import { checkPlayed, demonstrating } from "../../ts/learn/rl/demonstrations.js";
-import { conclusionsOf } from "../../ts/learn/rl/report.js";
+import { checkPlayed, demonstratedAmong, demonstrating } from "../../ts/learn/rl/demonstrations.js";
+import { resolveRecipe } from "../../ts/learn/rl/options.js";
+import { conclusionsOf, rowsOf } from "../../ts/learn/rl/report.js";
 import { rollOutGroups, segmentsOf } from "../../ts/learn/rl/rollouts.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 import { mean } from "../../ts/support/statistics.js";
@@ -56,6 +58,41 @@ test.each([
   await expect(play(commands)).rejects.toThrow(message);
 });
 
+test("a demonstration cannot answer a strategy's side call", async () => {
+  const commands = ["llm_query 'A question?'", "true"];
+  await expect(play(commands, { strategy: "rlm", steps: 2 })).rejects.toThrow(/side call after command 1/);
+});
+
+test("a task that a set repeats is demonstrated once", () => {
+  const [first, other] = ["it", "another"].map((task) => lottery(task, { demonstration: ["true"] }));
+  const train = [first, other, { ...first, seed: 1 }, lottery("plain")];
+  expect(demonstratedAmong(train, resolveRecipe())).toEqual([first, other]);
+});
+
+test("demonstrations that could not be graded count as missing", () => {
+  const demonstrations = { reward: 1, standardError: null, flops: 1, graded: 1, missing: 2 };
+  expect(rowsOf([{ step: 0, checkpoint: 0, demonstrations }])[1].at(-1)).toBe("2");
+});
+
+test("rollouts are counted with the engine's own template", async () => {
+  const model = path.join(tempFolder(), "model");
+  fs.cpSync(await tinyCheckpoint("one-layer"), model, { recursive: true, dereference: true });
+  const template = path.join(tempFolder(), "template.jinja");
+  fs.writeFileSync(
+    template,
+    "{% for each in messages %}{{ each.role }}: {{ each.content }}\n{% endfor %}assistant: ",
+  );
+  fs.writeFileSync(path.join(model, "chat_template.jinja"), "{{ raise_exception('Not this one.') }}");
+  const result = await exportRollouts({
+    engine: await tinyEngine("one-layer", { model, template }),
+    train: [lottery("it")],
+    settings: { strategy: "base", steps: 1, reserve: 2 },
+    recipe: { tasksPerStep: 1, groupSize: 2 },
+    ...{ sandbox: "none", out: tempFolder() },
+  });
+  expect(result).toMatchObject({ graded: 2, missing: 0 });
+});
+
 test("an export cannot pass over demonstrations unasked, and a folder keeps to its own", async () => {
   const options = {
     engine: await tinyEngine("one-layer"),
@@ -88,6 +125,7 @@ test.skipIf(!python)(
     const result = await runTraining(options);
     expect(result.steps).toMatchObject([{ demonstrations: { graded: 1 } }, { trainer: { kl: 0 } }]);
     expect(conclusionsOf(result).join("\n")).toMatch(/reward: base .*reward: after demonstrations /s);
+    expect(fs.readFileSync(path.join(out, "report.html"), "utf8")).toContain("Step 0 imitated 1 ");
     expect(fs.realpathSync(path.join(out, "best"))).toBe(result.best.folder);
 
     const [line] = readExport(path.join(out, "steps/0/rollouts.jsonl"));

@@ -11,8 +11,8 @@ import {
   type TrainingOptions,
   type TrainingProgress,
 } from "../../learn/rl/options.js";
-import { conclusionsOf, formatReward, PAGE, rowsOf } from "../../learn/rl/report.js";
-import type { StepResult } from "../../learn/rl/results.js";
+import { conclusionsOf, describeImitation, formatReward, PAGE, rowsOf } from "../../learn/rl/report.js";
+import { missingIn, type StepResult } from "../../learn/rl/results.js";
 import { checkTrainable } from "../../learn/rl/setup.js";
 import { TRAINING } from "../../learn/rl/store.js";
 import { checkTrainer } from "../../learn/rl/trainer.js";
@@ -35,11 +35,11 @@ export interface RlFlags
   exportOnly?: boolean;
 }
 
-function describeStep({ step, demonstrations, train, trainer, validation }: StepResult): string {
-  const missing = (train?.missing ?? 0) + (validation?.missing ?? 0);
+function describeStep(result: StepResult): string {
+  const { step, demonstrations, train, trainer, validation } = result;
+  const missing = missingIn(result);
   const parts = [
-    demonstrations &&
-      `imitated ${demonstrations.graded} demonstrations of mean reward ${demonstrations.reward.toFixed(3)}`,
+    demonstrations && describeImitation(demonstrations),
     train && `reward ${train.reward.toFixed(3)}, ${train.flops.toExponential(2)} FLOPs`,
     train && !trainer && "no update, since no group's rewards differed",
     validation && `validation ${formatReward(validation)}`,

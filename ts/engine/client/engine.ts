@@ -29,6 +29,8 @@ export class Engine implements AsyncDisposable {
     /** What the GPU's self-check found. Null on the CPU. */
     readonly selfCheck: SelfCheckReport | null,
     identity: string,
+    /** @internal What stands in for the model's own tokenizer and chat template. */
+    readonly textOptions: Pick<OpenOptions, "tokenizer" | "template">,
   ) {
     this.#info = Object.freeze(info);
     this.#identity = identity;
@@ -135,6 +137,7 @@ export async function createEngine(options: EngineOptions): Promise<Engine> {
       { ...info, ...chosen, ...(kept && { fidelity: kept.verdict }) },
       report,
       identity,
+      { tokenizer, template },
     );
   } catch (error) {
     await channel.terminate();

@@ -11,9 +11,15 @@ import type { Recipe } from "./options.js";
 import type { Group } from "./results.js";
 import { segmentsOf } from "./rollouts.js";
 
-/** The problems whose demonstrations a run with `recipe` begins by imitating. */
+/** The problems whose demonstrations a run with `recipe` begins by imitating. A set may repeat one with other seeds. */
 export function demonstratedAmong(train: readonly Problem[], recipe: Recipe): Problem[] {
-  return recipe.demonstrationPasses > 0 ? train.filter(({ demonstration }) => demonstration) : [];
+  if (recipe.demonstrationPasses === 0) return [];
+  const seen = new Set<string>();
+  return train.filter(({ task, instruction, inputs, version, demonstration }) => {
+    if (!demonstration) return false;
+    const key = JSON.stringify([task, instruction, inputs, version, demonstration]);
+    return !seen.has(key) && seen.add(key);
+  });
 }
 
 function faultOf({ task }: Problem, what: string): ClmError {
@@ -44,6 +50,10 @@ export function demonstrating(engine: ContextSource, codec: Codec, problem: Prob
       plan: context.plan?.bind(context),
       close: () => context.close?.(),
       async chat(request) {
+        if (!request.tools || request.toolChoice === "none")
+          throw fault(
+            `cannot answer its strategy's side call after command ${played}. Use the strategy clm, or --demonstration-passes 0.`,
+          );
         const command = commands[played++];
         if (command === undefined) throw fault("has no more commands, and its run has not ended. Add some.");
         const forceTokens = replyTokens(request, codec.encodeChat(request), replyOf(command), codec);

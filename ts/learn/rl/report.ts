@@ -8,7 +8,7 @@ import { page } from "../../report/page.js";
 import { type Curve, curveChart } from "../../report/plot/curves.js";
 import { COLORS } from "../../report/plot/frame.js";
 import { table } from "../../report/views.js";
-import type { Comparison, Score, StepResult, TrainingResult } from "./results.js";
+import { type Comparison, missingIn, type Score, type StepResult, type TrainingResult } from "./results.js";
 
 /** The page's name in a training run's folder. */
 export const PAGE = "report.html";
@@ -18,10 +18,16 @@ export function formatReward({ reward, standardError }: Pick<Score, "reward" | "
   return formatScore({ score: reward, standardError });
 }
 
+/** What step 0 did. */
+export function describeImitation({ graded, reward }: Score): string {
+  return `imitated ${graded} demonstrations of mean reward ${reward.toFixed(3)}`;
+}
+
 /** A heading, and a row for each step. */
 export function rowsOf(steps: StepResult[]): string[][] {
-  const rows = steps.map(({ step, train, trainer, validation }) =>
-    [
+  const rows = steps.map((result) => {
+    const { step, train, trainer, validation } = result;
+    return [
       step,
       train?.reward.toFixed(3),
       train?.flops.toExponential(2),
@@ -29,9 +35,9 @@ export function rowsOf(steps: StepResult[]): string[][] {
       trainer?.kl?.toFixed(4),
       trainer?.mismatch.toFixed(4),
       validation && formatReward(validation),
-      (train?.missing ?? 0) + (validation?.missing ?? 0),
-    ].map((cell) => String(cell ?? "-")),
-  );
+      missingIn(result),
+    ].map((cell) => String(cell ?? "-"));
+  });
   return [["step", "reward", "FLOPs", "groups", "KL", "mismatch", "validation", "missing"], ...rows];
 }
 
@@ -82,7 +88,11 @@ function chart(steps: StepResult[], field: "reward" | "flops", title: string): H
 /** Writes results.json and report.html into `out`. */
 export async function writeTrainingReport(out: string, result: TrainingResult): Promise<void> {
   const { model, steps } = result;
-  const body = html`<h1>Training of ${model}</h1>${conclusionsOf(result).map((line) => html`<p>${line}</p>`)}
+  const [{ demonstrations }] = steps;
+  const start = demonstrations
+    ? [`Step 0 ${describeImitation(demonstrations)}. Its validation is of the result, not of the base model.`]
+    : [];
+  const body = html`<h1>Training of ${model}</h1>${[...start, ...conclusionsOf(result)].map((line) => html`<p>${line}</p>`)}
 <p class="quiet">A step's training rollouts come before its update, and its validation after. Bars and ± are one standard error over the tasks.</p>
 <section><h2>Reward</h2>${chart(steps, "reward", "reward")}</section>
 <section><h2>Cost</h2>${chart(steps, "flops", "FLOPs of a rollout")}</section>

@@ -106,6 +106,11 @@ export function scoreOf(groups: Group[]): Score {
   };
 }
 
+/** How many of a step's rollouts have no score. */
+export function missingIn({ demonstrations, train, validation }: StepResult): number {
+  return sum([demonstrations, train, validation].map((score) => score?.missing ?? 0));
+}
+
 /** `base` and `best` hold the same problems, in the same order. */
 export function compare(base: Group[], best: Group[]): Comparison {
   const gains = base.flatMap((before, at) =>

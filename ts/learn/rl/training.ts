@@ -74,8 +74,8 @@ class Training {
     const recipe = resolveRecipe(options.recipe, manifest);
     checkSplits(splits, recipe);
     const base = await findBase(options.engine.info, out, options.signal);
-    const { info } = options.engine;
-    const codec = await loadCodec(await openCheckpoint(base.folder, { weights: false }));
+    const { info, textOptions } = options.engine;
+    const codec = await loadCodec(await openCheckpoint(base.folder, { ...textOptions, weights: false }));
     const sampler = { ...options, codec, defaults: defaultsOf(manifest?.defaults, info) };
     const setup = setupOf(base, recipe, splits, sampler);
     return new Training(
