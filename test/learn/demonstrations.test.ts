@@ -14,16 +14,28 @@ import { rollOutGroups, segmentsOf } from "../../ts/learn/rl/rollouts.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 import { mean } from "../../ts/support/statistics.js";
 import { loadCodec } from "../../ts/text/index.js";
+import { replyTokens } from "../../ts/text/reply-tokens.js";
 import { hasBubblewrap, tempFolder } from "../agent/support.js";
 import { tinyEngine } from "../engine/support.js";
 import { generated, lottery, python, readExport } from "./support.js";
 
 const settings = { wording: 1, steps: 1, reserve: 128, thinking: false } as const;
 
+/** The file of a template that knows no tools, as SmolLM2's. */
+function plainTemplate(): string {
+  const file = path.join(tempFolder(), "template.jinja");
+  const turn = "<|im_start|>{{ each.role }}\n{{ each.content }}<|im_end|>\n";
+  fs.writeFileSync(
+    file,
+    `{% for each in messages %}${turn}{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}`,
+  );
+  return file;
+}
+
 /** Plays the demonstration `size` times, one after another, on one engine. */
-async function play(demonstration: string[], more: Problem["settings"] = {}, size = 1) {
-  const engine = await tinyEngine("one-layer");
-  const codec = await loadCodec(await openCheckpoint(engine.info.model));
+async function play(demonstration: string[], more: Problem["settings"] = {}, size = 1, template?: string) {
+  const engine = await tinyEngine("one-layer", { template });
+  const codec = await loadCodec(await openCheckpoint(engine.info.model, { template }));
   const problems = [lottery("it", { demonstration, settings: { ...settings, ...more } })];
   const [group] = await rollOutGroups(
     { problems, size, key: [0], folder: tempFolder() },
@@ -58,6 +70,44 @@ test.each([
   await expect(play(commands)).rejects.toThrow(message);
 });
 
+test("a forced call is demonstrated in a template that writes no calls", async () => {
+  const [rollout] = await play(["true"], { requireTool: true }, 1, plainTemplate());
+  expect(rollout.hasBadCall).toBe(false);
+});
+
+test("a reply whose first token would begin in the prompt repeats none of it", async () => {
+  const codec = await loadCodec(await openCheckpoint(await tinyCheckpoint("one-layer")));
+  const spelling = ["<", "a", "b", "ab", "c", ">"];
+  const offsets = Uint32Array.from([0, 1, 2, 3, 5, 6, 7]);
+  const vocabulary = {
+    ...codec.vocabulary,
+    size: 6,
+    stopIds: [5],
+    bytes: Buffer.from(spelling.join("")),
+    offsets,
+  };
+  const encoded = (pieces: string[], boundaries: number[]) => ({
+    ...codec.encodeChat({ messages: [{ role: "user", content: "." }] }),
+    ids: Int32Array.from(pieces, (piece) => spelling.indexOf(piece)),
+    boundaries: Uint32Array.from(boundaries),
+  });
+  const whole = encoded(["<", "ab", "c", ">", "<"], [0, 4]);
+  const reply = { role: "assistant", content: "abc" } as const;
+  const drawnAfter = (...opening: string[]) =>
+    replyTokens({ messages: [] }, encoded(opening, [0]), reply, {
+      ...codec,
+      vocabulary,
+      encodeChat: () => whole,
+    })
+      .map((id) => spelling[id])
+      .join(" ");
+  expect([drawnAfter("<"), drawnAfter("<", "a"), drawnAfter("<", "c")]).toEqual([
+    "ab c >",
+    "b c >",
+    "ab c >",
+  ]);
+});
+
 test("a demonstration cannot answer a strategy's side call", async () => {
   const commands = ["llm_query 'A question?'", "true"];
   await expect(play(commands, { strategy: "rlm", steps: 2 })).rejects.toThrow(/side call after command 1/);
@@ -77,14 +127,9 @@ test("demonstrations that could not be graded count as missing", () => {
 test("rollouts are counted with the engine's own template", async () => {
   const model = path.join(tempFolder(), "model");
   fs.cpSync(await tinyCheckpoint("one-layer"), model, { recursive: true, dereference: true });
-  const template = path.join(tempFolder(), "template.jinja");
-  fs.writeFileSync(
-    template,
-    "{% for each in messages %}{{ each.role }}: {{ each.content }}\n{% endfor %}assistant: ",
-  );
   fs.writeFileSync(path.join(model, "chat_template.jinja"), "{{ raise_exception('Not this one.') }}");
   const result = await exportRollouts({
-    engine: await tinyEngine("one-layer", { model, template }),
+    engine: await tinyEngine("one-layer", { model, template: plainTemplate() }),
     train: [lottery("it")],
     settings: { strategy: "base", steps: 1, reserve: 2 },
     recipe: { tasksPerStep: 1, groupSize: 2 },

@@ -4,7 +4,7 @@ import type { ChatModel, ContextSource } from "../../agent/index.js";
 import { describeCall } from "../../agent/toolkit.js";
 import type { Problem } from "../../eval/problem.js";
 import { ClmError } from "../../support/errors.js";
-import type { Message } from "../../text/chat.js";
+import type { ChatPrompt, Message } from "../../text/chat.js";
 import type { Codec } from "../../text/index.js";
 import { replyTokens } from "../../text/reply-tokens.js";
 import type { Recipe } from "./options.js";
@@ -29,8 +29,10 @@ function faultOf({ task }: Problem, what: string): ClmError {
   );
 }
 
-function replyOf(command: string): Message {
-  const call = { name: "bash", arguments: JSON.stringify({ command }) };
+/** Some templates keep the arguments as they were written, and a forced call's prompt has begun them with a space. */
+function replyOf(command: string, { toolChoice }: ChatPrompt): Message {
+  const space = toolChoice === "required" ? " " : "";
+  const call = { name: "bash", arguments: `{"command":${space}${JSON.stringify(command)}}` };
   return {
     role: "assistant",
     content: "",
@@ -56,7 +58,7 @@ export function demonstrating(engine: ContextSource, codec: Codec, problem: Prob
           );
         const command = commands[played++];
         if (command === undefined) throw fault("has no more commands, and its run has not ended. Add some.");
-        const forceTokens = replyTokens(request, codec.encodeChat(request), replyOf(command), codec);
+        const forceTokens = replyTokens(request, codec.encodeChat(request), replyOf(command, request), codec);
         if (forceTokens.length > (request.maxTokens ?? Number.POSITIVE_INFINITY))
           throw fault(
             `needs ${forceTokens.length} tokens for command ${played}. Shorten it, or raise reserve.`,
