@@ -3,25 +3,39 @@
 import fs from "node:fs";
 import path from "node:path";
 import { expect, test } from "vitest";
+import { tinyCheckpoint } from "../../bench/support/tiny-checkpoints.js";
 import { defaultsOf } from "../../ts/eval/defaults.js";
 import type { Problem } from "../../ts/eval/index.js";
 import { exportRollouts, runTraining } from "../../ts/learn/index.js";
-import { checkPlayed, demonstrating } from "../../ts/learn/rl/demonstrations.js";
-import { conclusionsOf } from "../../ts/learn/rl/report.js";
+import { checkPlayed, demonstratedAmong, demonstrating } from "../../ts/learn/rl/demonstrations.js";
+import { resolveRecipe } from "../../ts/learn/rl/options.js";
+import { conclusionsOf, rowsOf } from "../../ts/learn/rl/report.js";
 import { rollOutGroups, segmentsOf } from "../../ts/learn/rl/rollouts.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 import { mean } from "../../ts/support/statistics.js";
 import { loadCodec } from "../../ts/text/index.js";
+import { replyTokens } from "../../ts/text/reply-tokens.js";
 import { hasBubblewrap, tempFolder } from "../agent/support.js";
 import { tinyEngine } from "../engine/support.js";
 import { generated, lottery, python, readExport } from "./support.js";
 
 const settings = { wording: 1, steps: 1, reserve: 128, thinking: false } as const;
 
+/** The file of a template that knows no tools, as SmolLM2's. */
+function plainTemplate(): string {
+  const file = path.join(tempFolder(), "template.jinja");
+  const turn = "<|im_start|>{{ each.role }}\n{{ each.content }}<|im_end|>\n";
+  fs.writeFileSync(
+    file,
+    `{% for each in messages %}${turn}{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}`,
+  );
+  return file;
+}
+
 /** Plays the demonstration `size` times, one after another, on one engine. */
-async function play(demonstration: string[], more: Problem["settings"] = {}, size = 1) {
-  const engine = await tinyEngine("one-layer");
-  const codec = await loadCodec(await openCheckpoint(engine.info.model));
+async function play(demonstration: string[], more: Problem["settings"] = {}, size = 1, template?: string) {
+  const engine = await tinyEngine("one-layer", { template });
+  const codec = await loadCodec(await openCheckpoint(engine.info.model, { template }));
   const problems = [lottery("it", { demonstration, settings: { ...settings, ...more } })];
   const [group] = await rollOutGroups(
     { problems, size, key: [0], folder: tempFolder() },
@@ -56,6 +70,74 @@ test.each([
   await expect(play(commands)).rejects.toThrow(message);
 });
 
+test("a forced call is demonstrated in a template that writes no calls", async () => {
+  const [rollout] = await play(["true"], { requireTool: true }, 1, plainTemplate());
+  expect(rollout.hasBadCall).toBe(false);
+});
+
+test("a reply whose first token would begin in the prompt repeats none of it", async () => {
+  const codec = await loadCodec(await openCheckpoint(await tinyCheckpoint("one-layer")));
+  const spelling = ["<", "a", "b", "ab", "c", ">"];
+  const offsets = Uint32Array.from([0, 1, 2, 3, 5, 6, 7]);
+  const vocabulary = {
+    ...codec.vocabulary,
+    size: 6,
+    stopIds: [5],
+    bytes: Buffer.from(spelling.join("")),
+    offsets,
+  };
+  const encoded = (pieces: string[], boundaries: number[]) => ({
+    ...codec.encodeChat({ messages: [{ role: "user", content: "." }] }),
+    ids: Int32Array.from(pieces, (piece) => spelling.indexOf(piece)),
+    boundaries: Uint32Array.from(boundaries),
+  });
+  const whole = encoded(["<", "ab", "c", ">", "<"], [0, 4]);
+  const reply = { role: "assistant", content: "abc" } as const;
+  const drawnAfter = (...opening: string[]) =>
+    replyTokens({ messages: [] }, encoded(opening, [0]), reply, {
+      ...codec,
+      vocabulary,
+      encodeChat: () => whole,
+    })
+      .map((id) => spelling[id])
+      .join(" ");
+  expect([drawnAfter("<"), drawnAfter("<", "a"), drawnAfter("<", "c")]).toEqual([
+    "ab c >",
+    "b c >",
+    "ab c >",
+  ]);
+});
+
+test("a demonstration cannot answer a strategy's side call", async () => {
+  const commands = ["llm_query 'A question?'", "true"];
+  await expect(play(commands, { strategy: "rlm", steps: 2 })).rejects.toThrow(/side call after command 1/);
+});
+
+test("a task that a set repeats is demonstrated once", () => {
+  const [first, other] = ["it", "another"].map((task) => lottery(task, { demonstration: ["true"] }));
+  const train = [first, other, { ...first, seed: 1 }, lottery("plain")];
+  expect(demonstratedAmong(train, resolveRecipe())).toEqual([first, other]);
+});
+
+test("demonstrations that could not be graded count as missing", () => {
+  const demonstrations = { reward: 1, standardError: null, flops: 1, graded: 1, missing: 2 };
+  expect(rowsOf([{ step: 0, checkpoint: 0, demonstrations }])[1].at(-1)).toBe("2");
+});
+
+test("rollouts are counted with the engine's own template", async () => {
+  const model = path.join(tempFolder(), "model");
+  fs.cpSync(await tinyCheckpoint("one-layer"), model, { recursive: true, dereference: true });
+  fs.writeFileSync(path.join(model, "chat_template.jinja"), "{{ raise_exception('Not this one.') }}");
+  const result = await exportRollouts({
+    engine: await tinyEngine("one-layer", { model, template: plainTemplate() }),
+    train: [lottery("it")],
+    settings: { strategy: "base", steps: 1, reserve: 2 },
+    recipe: { tasksPerStep: 1, groupSize: 2 },
+    ...{ sandbox: "none", out: tempFolder() },
+  });
+  expect(result).toMatchObject({ graded: 2, missing: 0 });
+});
+
 test("an export cannot pass over demonstrations unasked, and a folder keeps to its own", async () => {
   const options = {
     engine: await tinyEngine("one-layer"),
@@ -88,6 +170,7 @@ test.skipIf(!python)(
     const result = await runTraining(options);
     expect(result.steps).toMatchObject([{ demonstrations: { graded: 1 } }, { trainer: { kl: 0 } }]);
     expect(conclusionsOf(result).join("\n")).toMatch(/reward: base .*reward: after demonstrations /s);
+    expect(fs.readFileSync(path.join(out, "report.html"), "utf8")).toContain("Step 0 imitated 1 ");
     expect(fs.realpathSync(path.join(out, "best"))).toBe(result.best.folder);
 
     const [line] = readExport(path.join(out, "steps/0/rollouts.jsonl"));

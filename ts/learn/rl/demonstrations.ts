@@ -4,16 +4,22 @@ import type { ChatModel, ContextSource } from "../../agent/index.js";
 import { describeCall } from "../../agent/toolkit.js";
 import type { Problem } from "../../eval/problem.js";
 import { ClmError } from "../../support/errors.js";
-import type { Message } from "../../text/chat.js";
+import type { ChatPrompt, Message } from "../../text/chat.js";
 import type { Codec } from "../../text/index.js";
 import { replyTokens } from "../../text/reply-tokens.js";
 import type { Recipe } from "./options.js";
 import type { Group } from "./results.js";
 import { segmentsOf } from "./rollouts.js";
 
-/** The problems whose demonstrations a run with `recipe` begins by imitating. */
+/** The problems whose demonstrations a run with `recipe` begins by imitating. A set may repeat one with other seeds. */
 export function demonstratedAmong(train: readonly Problem[], recipe: Recipe): Problem[] {
-  return recipe.demonstrationPasses > 0 ? train.filter(({ demonstration }) => demonstration) : [];
+  if (recipe.demonstrationPasses === 0) return [];
+  const seen = new Set<string>();
+  return train.filter(({ task, instruction, inputs, version, demonstration }) => {
+    if (!demonstration) return false;
+    const key = JSON.stringify([task, instruction, inputs, version, demonstration]);
+    return !seen.has(key) && seen.add(key);
+  });
 }
 
 function faultOf({ task }: Problem, what: string): ClmError {
@@ -23,8 +29,10 @@ function faultOf({ task }: Problem, what: string): ClmError {
   );
 }
 
-function replyOf(command: string): Message {
-  const call = { name: "bash", arguments: JSON.stringify({ command }) };
+/** Some templates keep the arguments as they were written, and a forced call's prompt has begun them with a space. */
+function replyOf(command: string, { toolChoice }: ChatPrompt): Message {
+  const space = toolChoice === "required" ? " " : "";
+  const call = { name: "bash", arguments: `{"command":${space}${JSON.stringify(command)}}` };
   return {
     role: "assistant",
     content: "",
@@ -44,9 +52,13 @@ export function demonstrating(engine: ContextSource, codec: Codec, problem: Prob
       plan: context.plan?.bind(context),
       close: () => context.close?.(),
       async chat(request) {
+        if (!request.tools || request.toolChoice === "none")
+          throw fault(
+            `cannot answer its strategy's side call after command ${played}. Use the strategy clm, or --demonstration-passes 0.`,
+          );
         const command = commands[played++];
         if (command === undefined) throw fault("has no more commands, and its run has not ended. Add some.");
-        const forceTokens = replyTokens(request, codec.encodeChat(request), replyOf(command), codec);
+        const forceTokens = replyTokens(request, codec.encodeChat(request), replyOf(command, request), codec);
         if (forceTokens.length > (request.maxTokens ?? Number.POSITIVE_INFINITY))
           throw fault(
             `needs ${forceTokens.length} tokens for command ${played}. Shorten it, or raise reserve.`,
