@@ -13,6 +13,8 @@ import type { AgentScope } from "./scope.js";
 const KEEP = /^ctx keep ["']?([\p{L}\p{N}_:.-]{1,40})/u;
 /** How bash exits from a command that it cannot parse. */
 const SYNTAX_ERROR = 2;
+const WORK_IT_OUT =
+  "Work the task out step by step, in a few short sentences. End with the answer, or with the bash command that does the task.";
 const id = ownCallId("g", 1);
 
 /** The request for the first input, made for the model as an example. Without it, it looks for the inputs in files. */
@@ -43,14 +45,40 @@ function recapOf({ run, state }: AgentScope, turns: readonly Turn[]): string {
   return `${RECAP_START}\n${state.task}\n\n${notes.length > 0 ? `What you found:\n${notes.join("\n")}\n\n` : ""}`;
 }
 
-/** The recap, if the `context` has a place for it and keeps at least half of the room that it has without. Else "". */
-export async function recapFor(scope: AgentScope, context: (recap: string) => Turn[]): Promise<string> {
+/**
+ * The recap and what comes `after` it, if the `context` has a place for them and keeps at least half of the room that
+ * it has without. Else "".
+ */
+export async function recapFor(
+  scope: AgentScope,
+  context: (recap: string) => Turn[],
+  after = "",
+): Promise<string> {
   const plain = context("");
-  const recap = recapOf(scope, plain);
+  const recap = recapOf(scope, plain) + after;
   const full = context(recap);
   if (isDeepStrictEqual(full.at(-1), plain.at(-1))) return "";
   const roomIn = async (turns: Turn[]) => scope.state.limit - (await scope.measure(turns)).tokens;
   return 2 * (await roomIn(full)) >= (await roomIn(plain)) ? recap : "";
+}
+
+/**
+ * The recap that follows the last `input`. A model whose reasoning is off answers at once and often wrongly, and where
+ * it may write freely in its context, it imitates the harness. So it works the task out in a side call without one.
+ */
+export async function lastRecapFor(
+  scope: AgentScope,
+  input: string,
+  context: (recap: string) => Turn[],
+): Promise<string> {
+  const recap = await recapFor(scope, context);
+  if (!recap || scope.run.settings.thinking !== false) return recap;
+  const earlier = scope.state.turns
+    .filter(({ role }) => role === "user")
+    .map(({ message }) => textOf(message).replace(`\n\n${ORDERS.afterInput}`, ""));
+  const question = [...earlier, input, LAST_INPUT + recap + WORK_IT_OUT].join("\n\n");
+  const working = await scope.aside({ purpose: "working", withContext: false, question });
+  return (working && (await recapFor(scope, context, `What you worked out:\n${working}\n\n`))) || recap;
 }
 
 /** The word that the first call of `turns` gives to `ctx keep`, if it is such a call. */

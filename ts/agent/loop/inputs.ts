@@ -4,7 +4,7 @@ import { createHash } from "node:crypto";
 import { workableSize } from "../context/overflow.js";
 import type { Turn } from "../context/turns.js";
 import { EDITIONS } from "../editions.js";
-import { afterInput, OPENING, recapFor } from "./guidance.js";
+import { afterInput, lastRecapFor, OPENING } from "./guidance.js";
 import type { AgentScope } from "./scope.js";
 
 /** What a real request for an input takes beyond the bare one of `OPENING`: an edit, its receipt and the gauge. */
@@ -71,6 +71,6 @@ export async function deliverInput(scope: AgentScope): Promise<void> {
   const whole = run.redact(run.inputs[state.inputs]);
   const shown = run.strategy.receive?.(whole, scope) ?? whole;
   const text = (recap: string) => messageOf(scope, shown, recap);
-  const recap = await recapFor(scope, (recap) => [...state.turns, state.noticeTurn(text(recap))]);
+  const recap = await lastRecapFor(scope, shown, (recap) => [...state.turns, state.noticeTurn(text(recap))]);
   run.emit({ type: "input", agent: state.id, text: text(recap) });
 }

@@ -157,7 +157,7 @@ export interface FollowUpEvent {
   steps: number | null;
 }
 
-/** A model call that a strategy made. It adds to the cost, and not to the context. */
+/** A model call outside the loop, such as a strategy's. It adds to the cost, and not to the context. */
 export interface AsideEvent {
   type: "aside";
   agent: string;
