@@ -275,6 +275,39 @@ describe("a guided run", () => {
     expect(requests[4].messages[2].content).toBe(`[notes, written by you]\n${word} 1`);
   });
 
+  describe("without reasoning", () => {
+    const options = { inputs: ["FACT 1", "FACT 2", "last"], guided: true, thinking: false, ...SMALL };
+    const saying = (content) => ({ role: "assistant", content }) as const;
+    const opening = [`ctx keep FACT; ${READY}`, READY];
+
+    test("works the task out from the notes and the inputs that are left, and is told the result", async () => {
+      const moves = [...opening, saying("FACT: it is 3."), "ctx keep FACT"];
+      const { requests, events, usage } = await play(moves, options);
+      const [side, next, kept] = requests.slice(2);
+      expect([side.messages.length, side.tools]).toEqual([1, undefined]);
+      expect(lastText(side)).toMatch(/^FACT 2\n\nlast\n\n.*\nThe task\.\n\nWhat you found:\nFACT 1\n\nWork/);
+      expect(lastText(next)).toContain("FACT 1\n\nWhat you worked out:\nFACT: it is 3.\n\nBefore");
+      expect(textOf(kept.messages[2]).match(/FACT.*/g)).toEqual(["FACT 1", "FACT 2"]);
+      expect([only(events, "aside").length, usage.calls]).toEqual([1, requests.length]);
+    });
+
+    test.each([
+      ["empty", ""],
+      ["too long", words(2400)],
+    ])("gets the plain recap if its working is %s", async (_, working) => {
+      const { seen } = await play([...opening, saying(working)], options);
+      expect(seen[2]).toContain("What you found:\nFACT 1\n\nBefore");
+    });
+
+    test.each([{ thinking: true }, { thinking: undefined }, { strategy: "rlm" }])(
+      "makes no side call with %j",
+      async (other) => {
+        const { events, status } = await play([READY, READY], { ...options, ...other });
+        expect([status, only(events, "aside")]).toEqual(["completed", []]);
+      },
+    );
+  });
+
   test("leaves out a recap that would crowd the context", async () => {
     const moves = [`ctx note "$(${printTokens(1500)})"; ${READY}`, "true"];
     const { seen, events } = await play(moves, { inputs: ["first", "last"], guided: true, ...SMALL });

@@ -71,9 +71,11 @@ export async function lastRecapFor(
   input: string,
   context: (recap: string) => Turn[],
 ): Promise<string> {
+  const { run, state } = scope;
   const recap = await recapFor(scope, context);
-  if (!recap || scope.run.settings.thinking !== false) return recap;
-  const earlier = scope.state.turns
+  // A strategy that receives inputs keeps them where a side call could only guess at them.
+  if (!recap || run.settings.thinking !== false || run.strategy.receive) return recap;
+  const earlier = state.turns
     .filter(({ role }) => role === "user")
     .map(({ message }) => textOf(message).replace(`\n\n${ORDERS.afterInput}`, ""));
   const question = [...earlier, input, LAST_INPUT + recap + WORK_IT_OUT].join("\n\n");

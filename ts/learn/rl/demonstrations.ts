@@ -54,7 +54,7 @@ export function demonstrating(engine: ContextSource, codec: Codec, problem: Prob
       async chat(request) {
         if (!request.tools || request.toolChoice === "none")
           throw fault(
-            `cannot answer its strategy's side call after command ${played}. Use the strategy clm, or --demonstration-passes 0.`,
+            `cannot answer the side call after command ${played}. Use the strategy clm without guided, or --demonstration-passes 0.`,
           );
         const command = commands[played++];
         if (command === undefined) throw fault("has no more commands, and its run has not ended. Add some.");
