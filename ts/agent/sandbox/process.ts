@@ -15,8 +15,11 @@ exec > >(exec cat) 2>&1
 trap - TERM
 exec "$@"`;
 
-/** How long a finished command's leftovers may keep its output open. */
-const DRAIN_MS = 1000;
+/**
+ * How long a finished command's leftovers may keep its output open. It is counted in ticks, with reads between them:
+ * one timer would fire first when this process has been busy, and drop what had long been waiting to be read.
+ */
+const DRAIN = { ticks: 20, tickMs: 50 };
 
 /** How a process is stopped and heard. */
 interface Listeners extends Pick<Execution, "signal" | "onOutput"> {
@@ -55,13 +58,15 @@ export function runProcess(
     });
     child.on("exit", () => {
       signalGroup("SIGTERM");
-      drain = setTimeout(() => {
+      let ticks = 0;
+      drain = setInterval(() => {
+        if (++ticks < DRAIN.ticks) return;
         kill();
         for (const stream of child.stdio) stream?.destroy();
-      }, DRAIN_MS);
+      }, DRAIN.tickMs);
     });
     child.on("close", (code, name) => {
-      clearTimeout(drain);
+      clearInterval(drain);
       kill();
       signal.removeEventListener("abort", kill);
       resolve(code ?? 128 + constants.signals[name ?? "SIGKILL"]);
