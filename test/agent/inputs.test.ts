@@ -1,6 +1,7 @@
 import fs from "node:fs";
 import { describe, expect, test } from "vitest";
 import { type AgentEvent, readRecord, resumeRun, STRATEGY_NAMES, toAtif } from "../../ts/agent/index.js";
+import { LAST_INPUT, ORDERS } from "../../ts/agent/loop/orders.js";
 import { timelinesOf } from "../../ts/report/timeline.js";
 import { textOf } from "../../ts/text/chat.js";
 import { FINISH, lastText, replyFor, scripted } from "./script.js";
@@ -297,6 +298,13 @@ describe("a guided run", () => {
     ])("gets the plain recap if its working is %s", async (_, working) => {
       const { seen } = await play([...opening, saying(working)], options);
       expect(seen[2]).toContain("What you found:\nFACT 1\n\nBefore");
+    });
+
+    test("keeps no line of a working that repeats an order", async () => {
+      const working = saying(`${ORDERS.finish}\nFACT: it is 3.\n${LAST_INPUT}${ORDERS.goOn}\nFACT 4`);
+      const { requests, seen } = await play([...opening, working, "ctx keep FACT"], options);
+      expect(seen[2]).toContain("What you worked out:\nFACT: it is 3.\nFACT 4\n\nBefore");
+      expect(textOf(requests[4].messages[2]).match(/FACT.*/g)).toEqual(["FACT 1", "FACT 2"]);
     });
 
     test.each([{ thinking: true }, { thinking: undefined }, { strategy: "rlm" }])(

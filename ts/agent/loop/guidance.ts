@@ -7,7 +7,7 @@ import type { Output } from "../record/events.js";
 import type { AgentState } from "../record/state.js";
 import { READY_MARKER } from "./markers.js";
 import { heldInputNote } from "./notices.js";
-import { ASK, LAST_INPUT, ORDERS, RECAP_START } from "./orders.js";
+import { ASK, LAST_INPUT, ORDERS, RECAP_START, withoutOrders } from "./orders.js";
 import type { AgentScope } from "./scope.js";
 
 const KEEP = /^ctx keep ["']?([\p{L}\p{N}_:.-]{1,40})/u;
@@ -79,7 +79,7 @@ export async function lastRecapFor(
     .filter(({ role }) => role === "user")
     .map(({ message }) => textOf(message).replace(`\n\n${ORDERS.afterInput}`, ""));
   const question = [...earlier, input, LAST_INPUT + recap + WORK_IT_OUT].join("\n\n");
-  const working = await scope.aside({ purpose: "working", withContext: false, question });
+  const working = withoutOrders(await scope.aside({ purpose: "working", withContext: false, question }));
   return (working && (await recapFor(scope, context, `What you worked out:\n${working}\n\n`))) || recap;
 }
 

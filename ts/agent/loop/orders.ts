@@ -20,3 +20,12 @@ export const ORDERS = {
   check: `If all of this is done, finish with echo ${FINISH_MARKER}. If any of it is not done yet, do it now, in one bash command.`,
   finish: `There are no more operations. When the task is done, call bash with echo ${FINISH_MARKER}; echo followed by the answer itself.`,
 };
+
+/** `text` without the lines at which `ctx keep` would take a recap to end. */
+export function withoutOrders(text: string): string {
+  const orders = Object.values(ORDERS).flatMap((order) => [order, LAST_INPUT + order]);
+  return text
+    .split("\n")
+    .filter((line) => !orders.includes(line))
+    .join("\n");
+}
