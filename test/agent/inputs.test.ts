@@ -307,6 +307,14 @@ describe("a guided run", () => {
       expect(textOf(requests[4].messages[2]).match(/FACT.*/g)).toEqual(["FACT 1", "FACT 2"]);
     });
 
+    test("takes nothing to be cached when it resumes after no call but the side call", async () => {
+      const [out, stop, inputs] = [tempFolder(), new AbortController(), ["last"]];
+      const onEvent = ({ type }: AgentEvent) => type === "input" && stop.abort();
+      await play([saying("It is 3.")], { ...options, inputs, out, onEvent, signal: stop.signal });
+      const { usage } = await resumeRun({ out, inputs, model: scripted([]), sandbox: "none" });
+      expect([usage.calls, usage.prefixTokens]).toEqual([2, 0]);
+    });
+
     test.each([{ thinking: true }, { thinking: undefined }, { strategy: "rlm" }])(
       "makes no side call with %j",
       async (other) => {

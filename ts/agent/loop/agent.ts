@@ -45,7 +45,7 @@ export class Agent implements AgentScope {
     this.exchange = run.exchangeOf(state.id);
     // Runs that are fed inputs compare models, so all must meet the same wall whatever their tokenizers.
     this.#meter = new Meter(model, state.scale, run.inputs.length > 0);
-    this.#meter.remember(state.usage.calls > 0 ? state.messages() : []);
+    this.#meter.remember(state.replies > 0 ? state.messages() : []);
     this.#subagents = new Subagents(this, model, (...child) => new Agent(run, ...child).work());
   }
 
