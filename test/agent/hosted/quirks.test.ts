@@ -4,7 +4,7 @@ import { afterEach, expect, test, vi } from "vitest";
 import { openAICompatible } from "../../../ts/agent/index.js";
 import type { ChatRequest } from "../../../ts/text/chat.js";
 import { type Body, chunksFor, failWith, type Handler, mockServer, sendChunks } from "../mock-server.js";
-import { bashCall, toolCall } from "../script.js";
+import { bashCall, FINISH, lastText, toolCall } from "../script.js";
 import { play } from "../support.js";
 import { messages, mockHost, responses } from "./hosts.js";
 
@@ -63,6 +63,23 @@ test.each([
     { role: "assistant", content: expect.stringContaining("could not read the tool call") },
     { role: "user", content: expect.stringContaining("has a malformed tool call") },
   ]);
+});
+
+const GUIDED = { inputs: ["last"], guided: true, thinking: false };
+
+test.each([
+  streaming(ending("UNEXPECTED_TOOL_CALL")),
+  failWith(500, "error parsing tool call: raw='ls'"),
+  (response) => response.writeHead(400).end('{"error": {"message": "No.", "code": "tool_use_failed"}}'),
+])("a guided run does without its working if the server refuses a call in it: %#", async (handler) => {
+  const { model, requests } = await connected(({ tools }) => (tools ? FINISH : handler));
+  expect((await play([], { model, ...GUIDED })).status).toBe("completed");
+  expect(lastText(requests[requests.length - 1].body)).toContain("The task.\n\nBefore");
+});
+
+test("a guided run stops if its side call fails in another way", async () => {
+  const { model } = await connected(({ tools }) => (tools ? FINISH : failWith(401, "No.")));
+  await expect(play([], { model, ...GUIDED })).rejects.toMatchObject({ code: "ENDPOINT_FAILED" });
 });
 
 test("a stall names the content filter, whose note is no answer to a side call", async () => {

@@ -3,6 +3,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { textOf } from "../../text/chat.js";
 import { describeCall, isNote, ownCallId, type Turn } from "../context/turns.js";
+import { UnwantedCallError } from "../models/withheld.js";
 import type { Output } from "../record/events.js";
 import type { AgentState } from "../record/state.js";
 import { READY_MARKER } from "./markers.js";
@@ -62,6 +63,16 @@ export async function recapFor(
   return 2 * (await roomIn(full)) >= (await roomIn(plain)) ? recap : "";
 }
 
+/** The model's answer to `question`, or "". Asked for a command, it may call a tool, which some hosts refuse. */
+async function workingFor(scope: AgentScope, question: string): Promise<string> {
+  try {
+    return withoutOrders(await scope.aside({ purpose: "working", withContext: false, question }));
+  } catch (error) {
+    if (error instanceof UnwantedCallError) return "";
+    throw error;
+  }
+}
+
 /**
  * The recap that follows the last `input`. A model whose reasoning is off answers at once and often wrongly, and where
  * it may write freely in its context, it imitates the harness. So it works the task out in a side call without one.
@@ -79,7 +90,7 @@ export async function lastRecapFor(
     .filter(({ role }) => role === "user")
     .map(({ message }) => textOf(message).replace(`\n\n${ORDERS.afterInput}`, ""));
   const question = [...earlier, input, LAST_INPUT + recap + WORK_IT_OUT].join("\n\n");
-  const working = withoutOrders(await scope.aside({ purpose: "working", withContext: false, question }));
+  const working = await workingFor(scope, question);
   return (working && (await recapFor(scope, context, `What you worked out:\n${working}\n\n`))) || recap;
 }
 

@@ -6,7 +6,7 @@ import { abortError, ClmError } from "../../../support/errors.js";
 import { oneLine } from "../../../support/format.js";
 import type { ChatRequest, Message } from "../../../text/chat.js";
 import type { ModelInfo } from "../model.js";
-import { asUnread } from "../withheld.js";
+import { asUnread, UnwantedCallError } from "../withheld.js";
 import { type ProviderOptions, toCall } from "./call.js";
 import { signatureField } from "./chat-extras.js";
 import { backoffMs, classify, type Failure } from "./failure.js";
@@ -144,6 +144,7 @@ export class Client {
     if (failure.kind === "too-long") throw new ClmError("PROMPT_TOO_LONG", said);
     if (failure.kind === "mismatch") throw new ClmError("SCHEMA_MISMATCH", said);
     const allowed = this.#hasAnswered ? retries : Math.min(retries, RETRIES_BEFORE_CONTACT);
+    if (failure.kind === "bad-call" && retry >= allowed) throw new UnwantedCallError(said);
     if (failure.kind === "fatal" || retry >= allowed)
       throw new ClmError("ENDPOINT_FAILED", `${said} ${this.host.advice(failure.status)}`);
     const delayMs = backoffMs(failure, retry, this.options.backoffMs);
