@@ -315,6 +315,16 @@ describe("a guided run", () => {
       expect([usage.calls, usage.prefixTokens]).toEqual([2, 0]);
     });
 
+    test("is not told the half of a command at which its working was cut off", async () => {
+      const script = scripted([...opening, saying("One file is stale.\nrm -r build/t")]);
+      const chat = async (request) => ({
+        ...(await script.chat(request)),
+        ...(!request.tools && { finishReason: "length" }),
+      });
+      await play([], { ...options, model: { chat } });
+      expect(lastText(script.requests[3])).toContain("What you worked out:\nOne file is stale.\n\nBefore");
+    });
+
     test.each([{ thinking: true }, { thinking: undefined }, { strategy: "rlm" }])(
       "makes no side call with %j",
       async (other) => {

@@ -75,7 +75,7 @@ export class Agent implements AgentScope {
     return this.#meter.measure(this.#prompt(turns));
   }
 
-  async aside(aside: Aside, signal = this.signal): Promise<string> {
+  async aside({ wholeLines, ...aside }: Aside, signal = this.signal): Promise<string> {
     const { run, state } = this;
     const question = state.noticeTurn(aside.question);
     // With the same tools, the request extends the cached one.
@@ -94,7 +94,8 @@ export class Agent implements AgentScope {
     );
     const text = textOf(reply.message).trim();
     run.emit({ type: "aside", agent: state.id, ...aside, text, usage });
-    return text;
+    const isCut = wholeLines && reply.finishReason === "length";
+    return isCut ? text.slice(0, text.lastIndexOf("\n") + 1).trim() : text;
   }
 
   /** The reply, or the words with which the model refused the prompt as too long. */

@@ -66,7 +66,9 @@ export async function recapFor(
 /** The model's answer to `question`, or "". Asked for a command, it may call a tool, which some hosts refuse. */
 async function workingFor(scope: AgentScope, question: string): Promise<string> {
   try {
-    return withoutOrders(await scope.aside({ purpose: "working", withContext: false, question }));
+    return withoutOrders(
+      await scope.aside({ purpose: "working", withContext: false, question, wholeLines: true }),
+    );
   } catch (error) {
     if (error instanceof UnwantedCallError) return "";
     throw error;

@@ -25,7 +25,10 @@ export interface RunScope {
 }
 
 /** A question to the model, outside the loop. */
-export type Aside = Pick<AsideEvent, "purpose" | "question" | "withContext">;
+export interface Aside extends Pick<AsideEvent, "purpose" | "question" | "withContext"> {
+  /** Leaves out a last line that the reply's cap has cut, such as half of a command. */
+  wholeLines?: boolean;
+}
 
 /** One agent, as the parts of its loop see it. */
 export interface AgentScope {
