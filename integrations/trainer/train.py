@@ -41,6 +41,8 @@ LONG_SEGMENT = 2048
 LOGIT_ROWS = 512
 # Demonstrations in one update.
 IMITATED_AT_ONCE = 2
+# The file by which the engine knows that what was measured on the model's family may no longer hold.
+TRAINED_MARK = "trained-by-clm.txt"
 # What transformers calls `attend_along_paths`.
 ALONG_PATHS = "along_paths"
 
@@ -375,6 +377,7 @@ def save_merged(policy: PeftModel, base: Path, out: Path) -> None:
     for file in base.iterdir():
         if file.suffix in (".json", ".jinja", ".txt", ".model"):
             shutil.copyfile(file, out / file.name)
+    (out / TRAINED_MARK).write_text("clm rl trained these weights, with exact reuse.\n")
 
 
 def parse_arguments() -> argparse.Namespace:

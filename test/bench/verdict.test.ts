@@ -13,7 +13,7 @@ import { GATED_KINDS } from "../../ts/bench/probes.js";
 import { takeFidelityNotice } from "../../ts/cli/fidelity-notice.js";
 import { fidelityFolder, recallVerdict } from "../../ts/engine/client/verdicts.js";
 import { defaultsOf, storedForm } from "../../ts/eval/defaults.js";
-import { reusePolicies } from "../../ts/index.js";
+import { createEngine, reusePolicies } from "../../ts/index.js";
 import { identityOf } from "../../ts/model/identity.js";
 import { openCheckpoint } from "../../ts/model/index.js";
 import { packagePath } from "../../ts/support/package-root.js";
@@ -120,6 +120,21 @@ test("a pass makes suffix the default of later engines, but not of other weights
   await engine.loadWeights(await tinyCheckpoint("qwen3"));
   expect(resolveSettings({}, engine.info).reuse).toBe("exact");
   expect(resolveSettings({}, { family: "llama", fidelity: "failed" }).reuse).toBe("exact");
+});
+
+test("trained weights do not get their family's suffix, until they pass themselves", async () => {
+  const [base, trained] = [await tinyCheckpoint("llama"), tempFolder()];
+  fs.cpSync(base, trained, { recursive: true, dereference: true });
+  fs.writeFileSync(`${trained}/trained-by-clm.txt`, "");
+  await using engine = await createEngine({ model: trained, cacheBytes: 2 ** 26 });
+  const reuse = () => resolveSettings({}, engine.info).reuse;
+  expect(reuse()).toBe("exact");
+  expect(takeFidelityNotice(engine)).toContain("has not been tested");
+  await engine.loadWeights(base);
+  expect(reuse()).toBe("suffix");
+  await engine.loadWeights(trained);
+  expect(reuse()).toBe("exact");
+  expect(resolveSettings({}, { ...engine.info, fidelity: "passed" }).reuse).toBe("suffix");
 });
 
 test("what was found before the rules for states changed holds for a dense model, and not for a hybrid", async () => {

@@ -165,6 +165,7 @@ describe.skipIf(!python)("training", { timeout: 600_000 }, () => {
     expect(result.test.gain).toBeGreaterThan(0.05);
     expect(fs.readFileSync(path.join(model, "model.safetensors")).equals(original)).toBe(true);
     await using best = await createEngine({ model: path.join(calm, "best"), cacheBytes: 2 ** 26 });
+    expect(best.info.trained).toBe(true);
     expect((await best.createContext().complete(result.request)).logprobs).toEqual(result.logprobs);
     const page = fs.readFileSync(path.join(calm, "report.html"), "utf8");
     expect([page.match(/<figure>/g)?.length, page.includes("FLOPs of a rollout")]).toEqual([2, true]);

@@ -180,7 +180,9 @@ export function resolveSettings({ preset, ...input }: SettingsInput, info: Model
     settings.strategy !== "mem1"
   )
     settings.requireTool ??= true;
-  const hasPassed = info.fidelity ? info.fidelity === "passed" : GATED_FAMILIES.includes(info.family ?? "");
+  // Training never shows a model moved state, and one that it made has answered much worse with it.
+  const followsFamily = GATED_FAMILIES.includes(info.family ?? "") && !info.trained;
+  const hasPassed = info.fidelity ? info.fidelity === "passed" : followsFamily;
   const reuse = settings.reuse ?? (hasPassed ? "suffix" : "exact");
   return { ...settings, budget, reserve, reuse, shape: settings.shape ?? info.cost };
 }

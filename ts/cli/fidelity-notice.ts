@@ -12,7 +12,10 @@ function noticeOf({ info }: Engine): string | null {
     return "This checkpoint passed clm bench fidelity, so edits move the cache (suffix). --reuse exact recomputes it instead.";
   if (info.fidelity === "failed")
     return "This checkpoint failed clm bench fidelity, so all that follows an edit is recomputed (exact).";
-  if (resolveSettings({}, { family: info.family }).reuse === "suffix" || /^random:/i.test(info.model))
+  if (
+    resolveSettings({}, { family: info.family, trained: info.trained }).reuse === "suffix" ||
+    /^random:/i.test(info.model)
+  )
     return null;
   const flags = (["model", "revision", "weights"] as const).flatMap((name) =>
     info[name] ? `--${name} ${quote(info[name])}` : [],

@@ -52,6 +52,8 @@ export interface EngineInfo {
   family: ModelConfig["family"];
   /** The verdict of `clm bench fidelity` on `suffix`, if it has given one on these very weights. */
   fidelity?: "passed" | "failed";
+  /** Whether `clm rl` made these weights. */
+  trained?: true;
   device: "cpu" | `cuda:${number}`;
   deviceName: string;
   threads: number;

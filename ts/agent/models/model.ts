@@ -7,9 +7,10 @@ export interface ModelInfo {
   /** As an engine was asked for them. Each makes it another model. */
   revision?: string;
   weights?: string;
-  /** These decide the default of `reuse`: the verdict on this checkpoint, or else its family. */
+  /** These decide the default of `reuse`: the verdict on this checkpoint, or else its family unless it is `trained`. */
   family?: string;
   fidelity?: "passed" | "failed";
+  trained?: true;
   /** The default budget shrinks to this, and a larger one is refused. */
   maxContextTokens?: number;
   cost?: ModelCost;

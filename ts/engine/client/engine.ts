@@ -13,7 +13,7 @@ import type { ContextOptions, EngineInfo, EngineOptions, EngineStats } from "../
 import { Channel, Lease } from "./channel.js";
 import { Context } from "./context.js";
 import { engineOptions, readContextOptions } from "./requests.js";
-import { fidelityIdentity, recallVerdict } from "./verdicts.js";
+import { fidelityIdentity, recallVerdict, trainingOf } from "./verdicts.js";
 
 /** A model on a device. It is a handle: all work happens on other threads. */
 export class Engine implements AsyncDisposable {
@@ -74,12 +74,16 @@ export class Engine implements AsyncDisposable {
    * cache. Earlier calls finish on the old weights; calls made once this has resolved get the new.
    */
   async loadWeights(folder: string): Promise<void> {
-    await this.#channel.callWhenReady("loadWeights", () =>
-      openCheckpoint(validate(z.string(), folder, "folder"), { quantize: this.info.weights }),
-    );
+    let training = {};
+    await this.#channel.callWhenReady("loadWeights", async () => {
+      const path = validate(z.string(), folder, "folder");
+      const checkpoint = await openCheckpoint(path, { quantize: this.info.weights });
+      training = trainingOf(checkpoint);
+      return checkpoint;
+    });
     // What was measured on the old weights says nothing of these.
-    const { fidelity: _, ...info } = this.#info;
-    this.#info = Object.freeze(info);
+    const { fidelity: _, trained: __, ...info } = this.#info;
+    this.#info = Object.freeze({ ...info, ...training });
     this.#identity = null;
   }
 
@@ -134,7 +138,7 @@ export async function createEngine(options: EngineOptions): Promise<Engine> {
     const chosen = { ...(revision && { revision }), ...(weights && { weights }) };
     return new Engine(
       channel,
-      { ...info, ...chosen, ...(kept && { fidelity: kept.verdict }) },
+      { ...info, ...chosen, ...trainingOf(checkpoint), ...(kept && { fidelity: kept.verdict }) },
       report,
       identity,
       { tokenizer, template },
