@@ -41,8 +41,6 @@ LONG_SEGMENT = 2048
 LOGIT_ROWS = 512
 # Demonstrations in one update.
 IMITATED_AT_ONCE = 2
-# The file by which the engine knows that what was measured on the model's family may no longer hold.
-TRAINED_MARK = "trained-by-clm.txt"
 # What transformers calls `attend_along_paths`.
 ALONG_PATHS = "along_paths"
 
@@ -377,7 +375,9 @@ def save_merged(policy: PeftModel, base: Path, out: Path) -> None:
     for file in base.iterdir():
         if file.suffix in (".json", ".jinja", ".txt", ".model"):
             shutil.copyfile(file, out / file.name)
-    (out / TRAINED_MARK).write_text("clm rl trained these weights, with exact reuse.\n")
+    # By this key the engine knows that what was measured on the model's family may no longer hold.
+    config = json.loads((base / "config.json").read_bytes()) | {"trained_by_clm": True}
+    (out / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -125,8 +125,9 @@ test("a pass makes suffix the default of later engines, but not of other weights
 test("trained weights do not get their family's suffix, until they pass themselves", async () => {
   const [base, trained] = [await tinyCheckpoint("llama"), tempFolder()];
   fs.cpSync(base, trained, { recursive: true, dereference: true });
-  fs.writeFileSync(`${trained}/trained-by-clm.txt`, "");
-  await using engine = await createEngine({ model: trained, cacheBytes: 2 ** 26 });
+  const config = JSON.parse(fs.readFileSync(`${base}/config.json`, "utf8"));
+  fs.writeFileSync(`${trained}/config.json`, JSON.stringify({ ...config, trained_by_clm: true }));
+  await using engine = await createEngine({ model: trained, tokenizer: base, cacheBytes: 2 ** 26 });
   const reuse = () => resolveSettings({}, engine.info).reuse;
   expect(reuse()).toBe("exact");
   expect(takeFidelityNotice(engine)).toContain("has not been tested");

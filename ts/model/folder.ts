@@ -20,11 +20,9 @@ export async function openFolder(
 ): Promise<Checkpoint> {
   const configJson = await readJson(join(folder, FILES.config));
   if (configJson === undefined) throw notFound(`${folder} has no ${FILES.config}`);
-  const { scheme, ...settings } = parseConfig(
-    name,
-    configJson,
-    await readJson(join(folder, FILES.generation)),
-  );
+  const { scheme, ...parsed } = parseConfig(name, configJson, await readJson(join(folder, FILES.generation)));
+  const isTrained = (configJson as { trained_by_clm?: unknown }).trained_by_clm === true;
+  const settings = { ...parsed, ...(isTrained && { trained: isTrained }) };
   const wanted = options.weights !== false;
   const withTensors = async (): Promise<Checkpoint> => {
     const found = await readTensors(

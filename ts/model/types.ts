@@ -89,6 +89,8 @@ export interface Checkpoint {
   /** What the caller asked for. */
   name: string;
   config: ModelConfig;
+  /** Whether `clm rl` made the weights. */
+  trained?: true;
   /** What holds the tensors: safetensors unless it says otherwise. */
   container?: "safetensors" | "gguf";
   /** Where the tokenizer and template lie. Null stands for those in `ggufHeader`, or else the built-in ones. */

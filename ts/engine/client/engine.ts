@@ -13,7 +13,7 @@ import type { ContextOptions, EngineInfo, EngineOptions, EngineStats } from "../
 import { Channel, Lease } from "./channel.js";
 import { Context } from "./context.js";
 import { engineOptions, readContextOptions } from "./requests.js";
-import { fidelityIdentity, recallVerdict, trainingOf } from "./verdicts.js";
+import { fidelityIdentity, recallVerdict } from "./verdicts.js";
 
 /** A model on a device. It is a handle: all work happens on other threads. */
 export class Engine implements AsyncDisposable {
@@ -74,16 +74,16 @@ export class Engine implements AsyncDisposable {
    * cache. Earlier calls finish on the old weights; calls made once this has resolved get the new.
    */
   async loadWeights(folder: string): Promise<void> {
-    let training = {};
+    let trained: Checkpoint["trained"];
     await this.#channel.callWhenReady("loadWeights", async () => {
       const path = validate(z.string(), folder, "folder");
       const checkpoint = await openCheckpoint(path, { quantize: this.info.weights });
-      training = trainingOf(checkpoint);
+      trained = checkpoint.trained;
       return checkpoint;
     });
     // What was measured on the old weights says nothing of these.
     const { fidelity: _, trained: __, ...info } = this.#info;
-    this.#info = Object.freeze({ ...info, ...training });
+    this.#info = Object.freeze({ ...info, ...(trained && { trained }) });
     this.#identity = null;
   }
 
@@ -135,10 +135,15 @@ export async function createEngine(options: EngineOptions): Promise<Engine> {
     const kept = await recallVerdict(identity);
     const settings = { checkpoint, ...placement, threads, settings: report?.settings ?? undefined };
     const info = await channel.call("open", settings, { signal, onUpdate: onProgress });
-    const chosen = { ...(revision && { revision }), ...(weights && { weights }) };
+    const { trained } = checkpoint;
+    const chosen = {
+      ...(revision && { revision }),
+      ...(weights && { weights }),
+      ...(trained && { trained }),
+    };
     return new Engine(
       channel,
-      { ...info, ...chosen, ...trainingOf(checkpoint), ...(kept && { fidelity: kept.verdict }) },
+      { ...info, ...chosen, ...(kept && { fidelity: kept.verdict }) },
       report,
       identity,
       { tokenizer, template },

@@ -1,5 +1,5 @@
 // What `clm bench fidelity` found on a checkpoint, kept so that later engines can say it.
-import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
@@ -25,11 +25,6 @@ const measured = (): string => JSON.stringify(reusePolicies.suffix);
 export async function fidelityIdentity(checkpoint: Checkpoint): Promise<string> {
   const identity = await identityOf(checkpoint);
   return checkpoint.config.layers.includes("deltanet") ? `${identity}-${STATE_RULES_REVISION}` : identity;
-}
-
-/** Whether the trainer has left its mark beside these weights, as a part of an engine's `info`. */
-export function trainingOf({ folder }: Checkpoint): { trained?: true } {
-  return folder && existsSync(join(folder, "trained-by-clm.txt")) ? { trained: true } : {};
 }
 
 /** Where all that is known of one checkpoint's fidelity lies. */
