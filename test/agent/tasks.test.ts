@@ -60,6 +60,7 @@ test.skipIf(!FULL || !hasBubblewrap)(
   "the command compares three strategies, and resumes (needs bubblewrap)",
   async () => {
     const { baseURL, requests } = await mockServer((request) => {
+      if (!request.tools) return { role: "assistant", content: "The crates have to be added up." };
       if (lastText(request).includes("Write a summary"))
         return { role: "assistant", content: `Facts:\n${factsIn(request).join("\n")}` };
       if (request.messages.length === 5 && String(request.messages[0].content).includes("only grows"))
@@ -72,7 +73,7 @@ test.skipIf(!FULL || !hasBubblewrap)(
     const run = () =>
       promisify(execFile)(process.execPath, ["--import", "tsx", "bench/agent-tasks/run.ts", ...flags]);
     const { stdout } = await run();
-    expect(stdout).toMatch(/clm\W+1\/1\W+0\W+13\W+0 [\s\S]*summary\W+1\/1[\s\S]*base\W+0\/1\W+0\W+\d+\W+1 /);
+    expect(stdout).toMatch(/clm\W+1\/1\W+0\W+14\W+0 [\s\S]*summary\W+1\/1[\s\S]*base\W+0\/1\W+0\W+\d+\W+1 /);
     const calls = requests.length;
     expect([(await run()).stdout, requests.length]).toEqual([stdout, calls]);
   },
