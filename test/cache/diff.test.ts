@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { commonLength, findSpans } from "../../ts/cache/reuse/diff.js";
+import { findSpans } from "../../ts/cache/reuse/diff.js";
+import { commonLength } from "../../ts/support/common-length.js";
 import { randomIds } from "../support/random.js";
 
 const spansOf = (before, after) => findSpans(Int32Array.from(before), Int32Array.from(after));

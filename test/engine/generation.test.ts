@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { commonLength } from "../../ts/cache/reuse/diff.js";
 import { turnFlops } from "../../ts/index.js";
 import { openCheckpoint } from "../../ts/model/index.js";
+import { commonLength } from "../../ts/support/common-length.js";
 import { median } from "../../ts/support/statistics.js";
 import { loadCodec } from "../../ts/text/index.js";
 import { randomIds } from "../support/random.js";

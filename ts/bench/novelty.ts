@@ -1,4 +1,5 @@
-import { commonLength, findSpans } from "../cache/reuse/diff.js";
+import { findSpans } from "../cache/reuse/diff.js";
+import { commonLength } from "../support/common-length.js";
 import type { ChatPrompt } from "../text/chat.js";
 import type { Codec, EncodedChat } from "../text/index.js";
 import { replyTokens } from "../text/reply-tokens.js";

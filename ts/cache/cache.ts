@@ -1,9 +1,9 @@
+import { commonLength } from "../support/common-length.js";
 import { CacheContext } from "./context.js";
 import { type CacheGeometry, Memory } from "./memory/memory.js";
 import type { CachedText } from "./memory/text.js";
 import { PrefixTree } from "./prefix-tree.js";
 import { Replies } from "./replies.js";
-import { commonLength } from "./reuse/diff.js";
 import { type Layout, layOut, peakBlocks } from "./reuse/layout.js";
 import { type Plan, type Prompt, planReuse } from "./reuse/planner.js";
 import type { ReusePolicy } from "./reuse/policy.js";

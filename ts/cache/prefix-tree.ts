@@ -1,7 +1,7 @@
+import { commonLength } from "../support/common-length.js";
 import type { Entry, Memory } from "./memory/memory.js";
 import { SavedStates, type State } from "./memory/states.js";
 import type { CachedText, Match } from "./memory/text.js";
-import { commonLength } from "./reuse/diff.js";
 
 /** A context, as the tree knows it. */
 export interface TreeUser {

@@ -3,7 +3,7 @@
 // A tenant that has clearly more of either gives way to one that has less. Nothing starves, by three rules: a
 // tenant's oldest running job is never displaced for another's sake; the oldest of all is never preempted; and a
 // job that does not fit and has been passed often enough makes the others wait.
-import { commonLength } from "../cache/reuse/diff.js";
+import { commonLength } from "../support/common-length.js";
 import type { Job, RunningJob } from "./job.js";
 import type { Roster, Tenant } from "./roster.js";
 

@@ -1,4 +1,4 @@
-import { commonLength } from "../cache/reuse/diff.js";
+import { commonLength } from "../support/common-length.js";
 import type { ChatPrompt, Message } from "./chat.js";
 import type { Codec, EncodedChat, Vocabulary } from "./index.js";
 

@@ -1,3 +1,5 @@
+import { commonLength } from "../../support/common-length.js";
+
 /** Tokens that two texts share: `length` of them, at `from` in the old text and at `to` in the new. */
 export interface Span {
   from: number;
@@ -8,14 +10,6 @@ export interface Span {
 const GRAM = 16;
 const BASE = 0x01000193;
 const NONE = -1;
-
-/** How many tokens agree from `a[i]` and `b[j]` on. */
-export function commonLength(a: Int32Array, b: Int32Array, i = 0, j = 0): number {
-  const most = Math.min(a.length - i, b.length - j);
-  let length = 0;
-  while (length < most && a[i + length] === b[j + length]) length++;
-  return length;
-}
 
 /** A rolling hash of the `GRAM` tokens at each position. */
 function gramHashes(tokens: Int32Array): Int32Array {

@@ -1,6 +1,7 @@
+import { commonLength } from "../../support/common-length.js";
 import type { State } from "../memory/states.js";
 import type { CachedText, Match } from "../memory/text.js";
-import { commonLength, type Span } from "./diff.js";
+import type { Span } from "./diff.js";
 import { keepStatesInOrder, type MovedSpan } from "./order.js";
 import type { ReusePolicy } from "./policy.js";
 

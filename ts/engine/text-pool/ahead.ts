@@ -1,5 +1,5 @@
 // The tokens to compute ahead of a context's next call.
-import { commonLength } from "../../cache/reuse/diff.js";
+import { commonLength } from "../../support/common-length.js";
 import type { ChatPrompt, Message } from "../../text/chat.js";
 
 interface Encoded {

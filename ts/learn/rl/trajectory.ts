@@ -1,8 +1,8 @@
 // The exact tokens of a run's model calls, cut into segments.
 
 import type { AgentEvent, ChatModel, ChatReply, ContextSource } from "../../agent/index.js";
-import { commonLength } from "../../cache/reuse/diff.js";
 import { type ModelCost, turnFlops } from "../../model/cost.js";
+import { commonLength } from "../../support/common-length.js";
 import { ClmError } from "../../support/errors.js";
 import type { ChatPrompt, ChatResult, PromptUsage } from "../../text/chat.js";
 import type { Codec } from "../../text/index.js";
